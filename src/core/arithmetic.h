@@ -1,0 +1,89 @@
+// Integer helpers that compile for the host and for the device.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#ifdef __CUDACC__
+#define DROPBLOCK_INLINE __host__ __device__ __forceinline__
+#else
+// Always inlined, so that a caller built for AVX2 vectorises the body too.
+#define DROPBLOCK_INLINE inline __attribute__((always_inline))
+#endif
+
+#ifdef __CUDA_ARCH__
+#define DROPBLOCK_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define DROPBLOCK_UNROLL
+#else
+#define DROPBLOCK_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+namespace dropblock {
+
+template <typename T>
+DROPBLOCK_INLINE constexpr T Min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+DROPBLOCK_INLINE constexpr T Max(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <typename T>
+DROPBLOCK_INLINE constexpr T CeilDiv(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+template <typename To, typename From>
+DROPBLOCK_INLINE To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+// `word` must not be zero.
+DROPBLOCK_INLINE uint32_t LowestSetBit(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __ffs(word) - 1;
+#else
+  return __builtin_ctz(word);
+#endif
+}
+
+// `word` must not be zero.
+DROPBLOCK_INLINE uint32_t HighestSetBit(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return 31 - __clz(word);
+#else
+  return 31 - __builtin_clz(word);
+#endif
+}
+
+// A word whose lowest `count` bits are set; `count` is 0 to 32.
+DROPBLOCK_INLINE uint32_t LowBits(uint32_t count) { return count >= 32 ? ~0u : (1u << count) - 1; }
+
+// Exact division of numbers below 2^31 by a multiplication and a shift.
+struct Divisor {
+  uint32_t value = 1;
+  uint32_t multiplier = 1u << 31;
+  uint32_t shift = 0;
+
+  Divisor() = default;
+  explicit Divisor(uint32_t divisor) : value(divisor) {
+    shift = divisor > 1 ? HighestSetBit(divisor - 1) + 1 : 0;
+    multiplier = uint32_t(CeilDiv<uint64_t>(uint64_t{1} << (31 + shift), divisor));
+  }
+
+  DROPBLOCK_INLINE uint32_t Divide(uint32_t number) const {
+#ifdef __CUDA_ARCH__
+    return __umulhi(2 * number, multiplier) >> shift;
+#else
+    return uint32_t(uint64_t{2 * number} * multiplier >> 32) >> shift;
+#endif
+  }
+};
+
+}  // namespace dropblock

@@ -1,0 +1,123 @@
+// From a drop rate to the law by which block starts are drawn. Part of the stored mask format
+// (docs/mask-format.md): every floating-point operation here, and their order, is fixed.
+// Build without fused multiply-add, or devices will disagree.
+#pragma once
+
+#include "core/arithmetic.h"
+
+namespace dropblock {
+
+// One spatial axis as the drop fraction sees it. Two cells each lie under 1, 2, ... depth - 1
+// block positions; the other `plateau` cells lie under `depth`.
+struct Cover {
+  uint32_t depth, plateau;
+};
+
+// All that the chance of a start depends on, besides the rate.
+struct Plane {
+  Cover covers[3];  // ascending, so the longest sum is the one taken by doubling
+  uint32_t cells, block_cells, positions;
+  uint32_t calibrate;
+};
+
+enum class Regime : uint32_t {
+  kNothing,     // no block can start
+  kSparse,      // a Poisson number of darts per chunk, each marking a start
+  kDense,       // 32 positions compared with a threshold at once
+  kEverything,  // every cell is dropped
+};
+
+constexpr uint32_t kMaxDarts = 22;  // three Philox outputs hold a count and 22 darts
+
+struct Law {
+  Regime regime;
+  uint32_t chunk_bits;        // a chunk is 2^chunk_bits consecutive positions
+  uint32_t threshold;         // dense: 2^32 times the chance of a start
+  uint32_t tails[kMaxDarts];  // sparse: 2^32 times the chance of more than i darts
+};
+
+// The sum of x^k over an axis's cells, where k positions cover a cell.
+DROPBLOCK_INLINE double SumOverAxis(double x, Cover cover) {
+  const uint32_t terms = cover.depth - 1;
+  double sum = 0, power = 1;
+  for (int bit = terms ? int(HighestSetBit(terms)) : -1; bit >= 0; --bit) {
+    sum = sum + sum * power;
+    power = power * power;
+    if (terms >> bit & 1) {
+      power = power * x;
+      sum = sum + power;
+    }
+  }
+  return 2 * sum + cover.plateau * (power * x);
+}
+
+// Whether starts with this chance drop at most `rate` of the cells, on average. Only sums and
+// products of non-negative numbers are rounded, so the answer is monotonic in `chance`, and
+// every kind of search finds the same boundary.
+DROPBLOCK_INLINE bool DropsAtMost(const Plane& plane, float chance, float rate) {
+  const Cover a = plane.covers[0], b = plane.covers[1];
+  const double spared = 1.0 - chance;
+  double kept = 0, x = 1;
+  for (uint32_t i = 1; i <= a.depth; ++i) {
+    x = x * spared;
+    double y = 1;
+    for (uint32_t j = 1; j <= b.depth; ++j) {
+      y = y * x;
+      const uint32_t weight = (i < a.depth ? 2 : a.plateau) * (j < b.depth ? 2 : b.plateau);
+      kept = kept + weight * SumOverAxis(y, plane.covers[2]);
+    }
+  }
+  return kept >= plane.cells * (1.0 - rate);
+}
+
+constexpr uint32_t kBitsOfOne = 0x3F800000;  // non-negative floats are ordered as their bits
+
+// The chance that a position starts a block. `search(holds)` returns the largest number below
+// kBitsOfOne for which `holds` is true.
+template <typename Search>
+DROPBLOCK_INLINE float StartChance(const Plane& plane, float rate, Search search) {
+  if (!plane.calibrate) {
+    return float(double(rate) * plane.cells / (double(plane.block_cells) * plane.positions));
+  }
+  if (rate == 0 || rate == 1) return rate;
+  return BitCast<float>(
+      search([&](uint32_t bits) { return DropsAtMost(plane, BitCast<float>(bits), rate); }));
+}
+
+DROPBLOCK_INLINE void FillLaw(float chance, Law* law) {
+  if (chance == 0 || chance >= 1) {
+    law->regime = chance == 0 ? Regime::kNothing : Regime::kEverything;
+    return;
+  }
+  if (chance >= 0.125f) {
+    law->regime = Regime::kDense;
+    law->chunk_bits = 5;
+    law->threshold = uint32_t(chance * 0x1p32);
+    return;
+  }
+  law->regime = Regime::kSparse;
+  // Chunks expect two to four starts, which one Philox output usually holds.
+  const uint32_t bits = Min(128 - (BitCast<uint32_t>(chance) >> 23), 16u);
+  law->chunk_bits = bits;
+
+  // Darts at a mean of -ln(1 - chance) per position hit each one independently with `chance`.
+  double mean = 0;
+  DROPBLOCK_UNROLL
+  for (int i = 16; i >= 1; --i) mean = (mean + 1.0 / i) * chance;
+  mean = mean * (1u << bits);
+
+  double term = 1.0 - chance;
+  for (uint32_t i = 0; i < bits; ++i) term = term * term;
+  double tail = 1;
+  DROPBLOCK_UNROLL
+  for (uint32_t i = 0; i < kMaxDarts; ++i) {
+    tail = tail - term;
+    law->tails[i] = tail > 0 ? uint32_t(tail * 0x1p32) : 0;
+    term = term * (mean * (1.0 / (i + 1)));
+  }
+}
+
+// The law for a rate known on the host. Each thread remembers its recent answers.
+Law SolveLaw(const Plane& plane, float rate);
+
+}  // namespace dropblock

@@ -1,0 +1,30 @@
+// Philox4x32-10: Salmon, Moraes, Dror and Shaw, "Parallel Random Numbers: As Easy as 1, 2, 3".
+#pragma once
+
+#include "core/arithmetic.h"
+
+namespace dropblock {
+
+constexpr int kPhiloxRounds = 10;
+constexpr uint32_t kPhiloxMultiplierX = 0xD2511F53, kPhiloxMultiplierZ = 0xCD9E8D57;
+constexpr uint32_t kPhiloxKeyStepLow = 0x9E3779B9, kPhiloxKeyStepHigh = 0xBB67AE85;
+
+struct Words {
+  uint32_t x, y, z, w;
+};
+
+DROPBLOCK_INLINE Words Philox(Words counter, uint64_t key) {
+  uint32_t low = uint32_t(key), high = uint32_t(key >> 32);
+  DROPBLOCK_UNROLL
+  for (int round = 0; round < kPhiloxRounds; ++round) {
+    const uint64_t x = uint64_t{kPhiloxMultiplierX} * counter.x;
+    const uint64_t z = uint64_t{kPhiloxMultiplierZ} * counter.z;
+    counter = {uint32_t(z >> 32) ^ counter.y ^ low, uint32_t(z),
+               uint32_t(x >> 32) ^ counter.w ^ high, uint32_t(x)};
+    low += kPhiloxKeyStepLow;
+    high += kPhiloxKeyStepHigh;
+  }
+  return counter;
+}
+
+}  // namespace dropblock

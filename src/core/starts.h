@@ -1,0 +1,73 @@
+// Which positions of a chunk start a block. Part of the stored mask format (docs/mask-format.md).
+#pragma once
+
+#include "core/law.h"
+#include "core/philox.h"
+
+namespace dropblock {
+
+constexpr uint32_t kDartsInFirstDraw = 6;  // the first word is the count
+constexpr uint32_t kDartsPerDraw = 8;
+
+// The random words of one chunk of one sample.
+struct ChunkSource {
+  uint64_t key, stream;
+  uint32_t chunk;
+
+  DROPBLOCK_INLINE Words Draw(uint32_t index) const {
+    return Philox({chunk, index, uint32_t(stream), uint32_t(stream >> 32)}, key);
+  }
+};
+
+// Compares 32 random numbers with one threshold, a binary digit at a time from the top.
+struct Comparison {
+  uint32_t below = 0, undecided = ~0u;
+
+  // `digits` holds the next digit of each number; the top bit of `threshold` is its next digit.
+  DROPBLOCK_INLINE void Feed(uint32_t digits, uint32_t threshold) {
+    const uint32_t one = 0 - (threshold >> 31);
+    below |= undecided & ~digits & one;
+    undecided &= ~(digits ^ one);
+  }
+
+  DROPBLOCK_INLINE void Feed(Words words, uint32_t threshold) {
+    Feed(words.x, threshold);
+    Feed(words.y, threshold << 1);
+    Feed(words.z, threshold << 2);
+    Feed(words.w, threshold << 3);
+  }
+};
+
+// Bit i is set if the chunk's position i starts a block.
+DROPBLOCK_INLINE uint32_t DenseStarts(const ChunkSource& source, uint32_t threshold) {
+  Comparison comparison;
+  for (uint32_t index = 0; threshold && comparison.undecided; ++index, threshold <<= 4) {
+    comparison.Feed(source.Draw(index), threshold);
+  }
+  return comparison.below;
+}
+
+// Calls `visit(position)` for each start of a chunk, possibly twice for one. The last chunk of a
+// sample reaches past its positions; the caller discards those.
+template <typename Visit>
+DROPBLOCK_INLINE void ForEachStart(const Law& law, const ChunkSource& source, Visit visit) {
+  const uint32_t first = source.chunk << law.chunk_bits;
+  if (law.regime == Regime::kDense) {
+    for (uint32_t starts = DenseStarts(source, law.threshold); starts; starts &= starts - 1) {
+      visit(first + LowestSetBit(starts));
+    }
+    return;
+  }
+  Words darts = source.Draw(0);
+  const uint32_t count = darts.x, within = (1u << law.chunk_bits) - 1;
+  darts = {darts.y, darts.z, darts.w, 0};
+  for (uint32_t i = 0; i < kMaxDarts && count < law.tails[i]; ++i) {
+    if (i % kDartsPerDraw == kDartsInFirstDraw) darts = source.Draw(i / kDartsPerDraw + 1);
+    visit(first + (darts.x & within));
+    // Shifting, unlike indexing, keeps the words in a GPU's registers.
+    darts = {darts.x >> 16 | darts.y << 16, darts.y >> 16 | darts.z << 16,
+             darts.z >> 16 | darts.w << 16, darts.w >> 16};
+  }
+}
+
+}  // namespace dropblock

@@ -1,0 +1,191 @@
+#include "cpu/device.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <memory>
+#include <random>
+
+#include "cpu/kernels.h"
+
+namespace dropblock::cpu {
+namespace {
+
+// Two copies of a tile's bits, 32 KB, fit the L1 cache.
+constexpr uint32_t kTileCells = 1 << 17;
+// Waking a thread costs about as much as streaming this many cells.
+constexpr uint32_t kCellsPerThread = 1 << 16;
+// An output this large will have left most caches before it is read, so it skips them, and with
+// them the read that precedes an ordinary write.
+constexpr size_t kBypassCacheBytes = 16 << 20;
+
+const Kernels* BestKernels() { return Avx2Kernels() ? Avx2Kernels() : PortableKernels(); }
+std::atomic<const Kernels*> chosen_kernels{BestKernels()};
+
+// libgomp's threads do not survive a fork, and it would wait for them forever.
+bool forked = false;
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+uint32_t ThreadsFor(uint32_t cells) {
+  return forked ? 1 : Min<uint32_t>(omp_get_max_threads(), Max(cells / kCellsPerThread, 1u));
+}
+
+// Calls `work(part)` for each part below `parts`, on as many threads.
+template <typename Work>
+void InParallel(uint32_t parts, Work work) {
+  if (parts == 1) return work(0);
+#pragma omp parallel for num_threads(parts)
+  for (uint32_t part = 0; part < parts; ++part) work(part);
+}
+
+// Calls `work(begin, end)` on each thread's share of the cells.
+template <typename Work>
+void ShareCells(uint32_t cells, Work work) {
+  const uint32_t threads = ThreadsFor(cells);
+  // 512 cells are a cache line of the mask, so no two threads touch one line of any array.
+  const uint32_t share = CeilDiv(cells, 512 * threads) * 512;
+  InParallel(CeilDiv(cells, share),
+             [&](uint32_t part) { work(part * share, Min(cells, (part + 1) * share)); });
+}
+
+double RateOf(const Draw& draw) {
+  double rate = draw.rate;
+  if (draw.rate_array) {
+    WithType(draw.rate_dtype, [&](auto type) {
+      rate = ClampRate(*static_cast<const decltype(type)*>(draw.rate_array));
+    });
+  }
+  return rate;
+}
+
+uint64_t KeyOf(const Draw& draw) {
+  uint64_t key = draw.seed;
+  for (int i = 0; i < draw.generator_count; ++i) {
+    auto& generator = *static_cast<std::mt19937*>(draw.generators[i]);
+    key += generator();
+    key += uint64_t{generator()} << 32;
+  }
+  return key;
+}
+
+// Fills the mask but for its padding, and returns how many cells it keeps.
+uint32_t PaintMask(const Geometry& geometry, const Law& law, uint64_t key, uint32_t* mask) {
+  const uint32_t cells = geometry.cells;
+  if (law.regime == Regime::kNothing || law.regime == Regime::kEverything) {
+    const bool keep = law.regime == Regime::kNothing;
+    memset(mask, keep ? 0xFF : 0, CeilDiv(cells, 8u));
+    return keep ? cells : 0;
+  }
+  // A tile redraws the cells before it that reach in, so it grows to keep that under a quarter.
+  // A tile of interleaved lines also wastes up to a chunk on each of them.
+  const uint32_t threads = ThreadsFor(cells);
+  const uint64_t line_waste = geometry.lines == 1 ? 0 : uint64_t{geometry.lines} << law.chunk_bits;
+  const uint64_t wanted = Max<uint64_t>(kTileCells, 4 * (geometry.reach + line_waste));
+  const uint32_t tile_cells = CeilDiv<uint64_t>(Min<uint64_t>(wanted, CeilDiv(cells, threads)), 512) * 512;
+  const uint32_t tiles = CeilDiv(cells, tile_cells), parts = Min(threads, tiles);
+
+  // Allocated here because an exception must not leave a parallel region.
+  const size_t scratch_words = Tile::ScratchWords(tile_cells, geometry.reach);
+  const std::unique_ptr<uint64_t[]> scratch(new uint64_t[parts * scratch_words]);
+  const Kernels& kernels = *chosen_kernels;
+  std::atomic<uint32_t> next{0}, kept{0};
+  InParallel(parts, [&](uint32_t part) {
+    for (uint32_t tile; (tile = next++) < tiles;) {
+      const uint32_t begin = tile * tile_cells, end = begin + Min(tile_cells, cells - begin);
+      kernels.paint({&geometry, &law, key, begin, end, &scratch[part * scratch_words],
+                     reinterpret_cast<uint64_t*>(mask)});
+      kept += kernels.count_kept(mask, begin, end);
+    }
+  });
+  return kept;
+}
+
+void ClearPadding(const State& state) {
+  for (uint32_t word = state.cells / 32; word < State::MaskWords(state.cells); ++word) {
+    state.Mask()[word] &= LowBits(state.cells - Min(state.cells, 32 * word));
+  }
+}
+
+void ScaleEachSample(const State& state) {
+  const uint32_t size = state.group_cells.value;
+  const Kernels& kernels = *chosen_kernels;
+  ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
+    for (uint32_t sample = CeilDiv(begin, size); sample < CeilDiv(end, size); ++sample) {
+      const uint32_t kept = kernels.count_kept(state.Mask(), sample * size, (sample + 1) * size);
+      state.Scales()[sample] = ScaleOf(Normalize::kSample, 0, size, kept);
+    }
+  });
+}
+
+void Replay(const State& state, const Pass& pass, void*) {
+  const bool identity = state.header->identity;
+  const size_t size = SizeOf(pass.dtype);
+  if (identity && !pass.accumulate) {
+    if (pass.in == pass.out) return;
+    return ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
+      memcpy(static_cast<char*>(pass.out) + begin * size,
+             static_cast<const char*>(pass.in) + begin * size, (end - begin) * size);
+    });
+  }
+  const Kernels& kernels = *chosen_kernels;
+  const auto* mask = identity ? nullptr : reinterpret_cast<const uint8_t*>(state.Mask());
+  const bool bypass_cache = pass.in != pass.out && state.cells * size >= kBypassCacheBytes;
+  ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
+    for (uint32_t group = state.group_cells.Divide(begin); begin < end; ++group) {
+      const uint32_t stop = Min(end, (group + 1) * state.group_cells.value);
+      kernels.apply({pass, mask, identity ? 1 : state.Scales()[group], begin, stop, bypass_cache});
+      begin = stop;
+    }
+  });
+}
+
+void Keep(const State& state, const Pass& pass, void*) {
+  state.header->identity = 1;
+  Replay(state, pass, nullptr);
+}
+
+void Drop(const Draw& draw, const State& state, const Pass& pass, void*) {
+  const double rate = RateOf(draw);
+  if (rate == 0) return Keep(state, pass, nullptr);
+  state.header->identity = 0;
+  const uint32_t kept =
+      PaintMask(draw.geometry, SolveLaw(draw.plane, float(rate)), KeyOf(draw), state.Mask());
+  ClearPadding(state);
+  if (state.HasOneScale()) {
+    state.Scales()[0] = ScaleOf(draw.normalize, rate, state.cells, kept);
+  } else {
+    ScaleEachSample(state);
+  }
+  Replay(state, pass, nullptr);
+}
+
+void Unpack(const State& state, DType dtype, void* out, void*) {
+  WithType(dtype, [&](auto type) {
+    using T = decltype(type);
+    const T values[2] = {T(state.header->identity ? 1.0f : 0.0f), T(1.0f)};
+    const uint32_t* mask = state.Mask();
+    ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
+      for (size_t cell = begin; cell < end; ++cell) {
+        static_cast<T*>(out)[cell] = values[mask[cell / 32] >> cell % 32 & 1];
+      }
+    });
+  });
+}
+
+}  // namespace
+
+const Device kDevice{Drop, Keep, Replay, Unpack};
+
+const char* Strategy() { return chosen_kernels.load()->name; }
+
+bool ForceStrategy(std::string_view name) {
+  const Kernels* kernels = name == "auto"       ? BestKernels()
+                           : name == "avx2"     ? Avx2Kernels()
+                           : name == "portable" ? PortableKernels()
+                                                : nullptr;
+  if (kernels) chosen_kernels = kernels;
+  return kernels;
+}
+
+}  // namespace dropblock::cpu

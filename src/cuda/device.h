@@ -1,0 +1,17 @@
+// DropBlock on a CUDA GPU. This header needs no CUDA toolkit.
+#pragma once
+
+#include <string_view>
+
+#include "core/problem.h"
+
+namespace dropblock::cuda {
+
+// Its generators are cuRAND's Philox4x32-10 states. Calls only enqueue work on their stream.
+extern const Device kDevice;
+
+// For tests: "auto", "serial" (no overlap between kernels, as before Hopper) or "small-tiles".
+// False for any other name.
+bool ForceStrategy(std::string_view name);
+
+}  // namespace dropblock::cuda

@@ -1,0 +1,117 @@
+#include "plugin/options.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+
+namespace dropblock::plugin {
+namespace {
+
+constexpr int kMinRank = 3, kMaxRank = 5;
+const std::initializer_list<const char*> kLayouts = {"NCW", "NCHW", "NCDHW",
+                                                     "NWC", "NHWC", "NDHWC"};
+int RankOf(int layout) { return kMinRank + layout % 3; }
+bool HasChannelsLast(int layout) { return layout >= 3; }
+
+std::atomic<void (*)(const char*)> warning_handler{
+    [](const char* message) { fprintf(stderr, "Warning: %s\n", message); }};
+
+std::string FormatNumber(double value) {
+  char text[32];
+  snprintf(text, sizeof(text), "%g", value);
+  return text;
+}
+
+void WarnOnceAboutHighRate(double p) {
+  static std::atomic_flag warned = ATOMIC_FLAG_INIT;
+  if (warned.test_and_set()) return;
+  const std::string message =
+      "GPUDropblock: p=" + FormatNumber(p) +
+      " is the fraction dropped. The earlier in-tree operator took p as the fraction kept; if "
+      "that is what you mean, pass keep_prob=" +
+      FormatNumber(p) + " instead.";
+  warning_handler.load()(message.c_str());
+}
+
+bool IsBlock(const Sizes& sizes) {
+  return !sizes.empty() && sizes.size() <= kMaxRank - 2 &&
+         *std::min_element(sizes.begin(), sizes.end()) >= 1;
+}
+
+bool AreAxes(const Sizes& axes, int rank) {
+  return std::all_of(axes.begin(), axes.end(),
+                     [&](int64_t axis) { return axis >= -rank && axis < rank; });
+}
+
+}  // namespace
+
+void SetWarningHandler(void (*handler)(const char*)) { warning_handler = handler; }
+
+Options::Options(const Attributes& attributes) {
+  AttributeReader reader(attributes);
+  const auto p = reader.Fraction("p"), keep_prob = reader.Fraction("keep_prob");
+  block = reader.Integers("block_size", "a positive integer, or one per spatial axis", IsBlock)
+              .value_or(Sizes{3});
+  always = reader.Choice("mode", {"training", "always"}).value_or(0);
+  shared_axes = reader
+                    .Integers("axes", "a tuple of axes of data",
+                              [](const Sizes& axes) { return AreAxes(axes, kMaxRank); })
+                    .value_or(Sizes{});
+  layout = reader.Choice("layout", kLayouts);
+  normalize =
+      Normalize(reader.Choice("normalize", {"batch", "sample", "expected", "none"}).value_or(0));
+  calibrate = reader.Flag("calibrate").value_or(true);
+  seed = reader.Unsigned("seed");
+  sample_offset = reader.Unsigned("sample_offset").value_or(0);
+  output_mask = reader.Flag("output_mask").value_or(false);
+  use_rate = reader.Flag("use_rate").value_or(false);
+  reader.RefuseTheRest();
+
+  if (p && keep_prob) {
+    Refuse("give p or keep_prob, not both; got p=" + FormatNumber(*p) +
+           " and keep_prob=" + FormatNumber(*keep_prob));
+  }
+  if (use_rate && (p || keep_prob)) {
+    Refuse(std::string("use_rate=True takes the rate from an input, but got ") +
+           (p ? "p=" : "keep_prob=") + FormatNumber(p ? *p : *keep_prob) + " as well");
+  }
+  rate = keep_prob ? 1 - *keep_prob : p.value_or(0.5);
+  if (p > 0.5) WarnOnceAboutHighRate(*p);
+}
+
+void Options::CheckRank(const Sizes& sizes) const {
+  const int rank = sizes.size();
+  const auto mismatch = [&](const std::string& argument) {
+    Refuse(argument + " does not fit data of shape " + FormatTuple(sizes));
+  };
+  if (rank < kMinRank || rank > kMaxRank) {
+    Refuse("data must have 3, 4 or 5 dimensions, got shape " + FormatTuple(sizes));
+  }
+  if (layout && RankOf(*layout) != rank) {
+    mismatch(std::string("layout='") + kLayouts.begin()[*layout] + "'");
+  }
+  if (block.size() > 1 && int(block.size()) != rank - 2) {
+    mismatch("block_size=" + FormatTuple(block));
+  }
+  if (!AreAxes(shared_axes, rank)) mismatch("axes=" + FormatTuple(shared_axes));
+}
+
+Tensor Options::Describe(const Sizes& sizes) const {
+  const int rank = sizes.size();
+  Tensor::Axis axes[kMaxRank];
+  for (int i = 0; i < rank; ++i) axes[i].extent = sizes[i];
+  for (int64_t axis : shared_axes) axes[axis < 0 ? axis + rank : axis].shared = true;
+
+  Tensor tensor;
+  tensor.channels_last = layout && HasChannelsLast(*layout);
+  tensor.batch = axes[0];
+  tensor.channel = axes[tensor.channels_last ? rank - 1 : 1];
+  for (int i = 0; i < rank - 2; ++i) {
+    Tensor::Axis& axis = tensor.spatial[kMaxRank - rank + i];
+    axis = axes[i + (tensor.channels_last ? 1 : 2)];
+    axis.block = Min<int64_t>(block[block.size() == 1 ? 0 : i], axis.extent);
+  }
+  return tensor;
+}
+
+}  // namespace dropblock::plugin

@@ -1,0 +1,259 @@
+#include "plugin/registry.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "plugin/wheel_check.h"
+
+namespace dropblock::plugin {
+namespace {
+
+using namespace wheel;
+
+// A node keeps its parsed operator, so that a cached graph never reads the text again.
+using Parsed = std::shared_ptr<const Operator>;
+const Any::Type kParsedType{
+    [](void* storage) { static_cast<Parsed*>(storage)->~Parsed(); },
+    [](void* storage, const void* from) { new (storage) Parsed(*static_cast<const Parsed*>(from)); },
+    &typeid(Parsed)};
+
+const Definition& DefinitionOf(const Function& self) {
+  return *static_cast<const Definition*>(self.context);
+}
+
+Parsed Parse(const Function& self, const NodeAttrs& attrs) {
+  Attributes attributes;
+  attributes.reserve(attrs.dict.size);
+  for (const auto* item = attrs.dict.first; item; item = item->next) {
+    attributes.emplace_back(item->key, item->value);
+  }
+  return DefinitionOf(self).parse(attributes);
+}
+
+void ParseAttrs(const Function& self, NodeAttrs* attrs) {
+  Parsed parsed = Parse(self, *attrs);
+  if (attrs->parsed.type) attrs->parsed.type->destroy(attrs->parsed.storage);
+  new (attrs->parsed.storage) Parsed(std::move(parsed));
+  attrs->parsed.type = &kParsedType;
+}
+
+// MXNet asks some questions of a node that it has loaded but not yet parsed.
+Parsed OperatorOf(const Function& self, const NodeAttrs& attrs) {
+  if (attrs.parsed.type != &kParsedType) return Parse(self, attrs);
+  return *static_cast<const Parsed*>(static_cast<const void*>(attrs.parsed.storage));
+}
+
+std::vector<std::string> ListInputs(const Function& self, const NodeAttrs& attrs) {
+  return OperatorOf(self, attrs)->Inputs();
+}
+
+std::vector<std::string> ListOutputs(const Function& self, const NodeAttrs& attrs) {
+  return OperatorOf(self, attrs)->Outputs();
+}
+
+uint32_t CountInputs(const Function& self, const NodeAttrs& attrs) {
+  return ListInputs(self, attrs).size();
+}
+
+uint32_t CountOutputs(const Function& self, const NodeAttrs& attrs) {
+  return ListOutputs(self, attrs).size();
+}
+
+uint32_t CountVisibleOutputs(const Function& self, const NodeAttrs& attrs) {
+  return CountOutputs(self, attrs) - OperatorOf(self, attrs)->HiddenOutputs();
+}
+
+std::vector<uint32_t> ListAuxiliaryInputs(const Function& self, const NodeAttrs& attrs) {
+  std::vector<uint32_t> indices(CountInputs(self, attrs) - 1);
+  std::iota(indices.begin(), indices.end(), 1);
+  return indices;
+}
+
+std::vector<std::pair<int, int>> ListInPlacePairs(const Function&, const NodeAttrs&) {
+  return {{0, 0}};
+}
+
+int CopiesFromEnvironment(const char* name, int otherwise) {
+  const char* text = getenv(name);
+  return text && *text ? std::max(atoi(text), 1) : otherwise;
+}
+
+// MXNet hands out a device's generators in turn, to inference calls too. Taking all of them makes
+// the mask independent of whose turn it is, and leaves the turn where it was.
+std::vector<ResourceType> ListResources(const Function& self, const NodeAttrs& attrs, int device,
+                                        DispatchMode) {
+  static const int on_cpu = CopiesFromEnvironment("MXNET_CPU_PARALLEL_RAND_COPY", 1);
+  static const int on_gpu = CopiesFromEnvironment("MXNET_GPU_PARALLEL_RAND_COPY", 4);
+  if (!OperatorOf(self, attrs)->NeedsGenerators()) return {};
+  return std::vector(device == kGpu ? on_gpu : on_cpu, kParallelRandom);
+}
+
+void RequireCounts(const Operator& op, size_t inputs) {
+  if (inputs == op.Inputs().size()) return;
+  Refuse("expected " + std::to_string(op.Inputs().size()) + " input arrays, got " +
+         std::to_string(inputs));
+}
+
+bool InferShapes(const Function& self, const NodeAttrs& attrs, std::vector<TShape>* inputs,
+                 std::vector<TShape>* outputs) {
+  const auto read = [](const std::vector<TShape>& theirs) {
+    std::vector<Shape> ours(theirs.size());
+    for (size_t i = 0; i < ours.size(); ++i) {
+      if (theirs[i].ndim >= 0) ours[i].emplace(theirs[i].begin(), theirs[i].end());
+    }
+    return ours;
+  };
+  const auto write = [](const std::vector<Shape>& ours, std::vector<TShape>& theirs) {
+    for (size_t i = 0; i < ours.size(); ++i) {
+      if (ours[i]) theirs[i].Assign(*ours[i]);
+    }
+  };
+  const Parsed op = OperatorOf(self, attrs);
+  RequireCounts(*op, inputs->size());
+  std::vector<Shape> in = read(*inputs), out = read(*outputs);
+  const bool known = op->InferShapes(in, out);
+  write(in, *inputs);
+  write(out, *outputs);
+  return known;
+}
+
+bool InferTypes(const Function& self, const NodeAttrs& attrs, std::vector<int>* inputs,
+                std::vector<int>* outputs) {
+  const Parsed op = OperatorOf(self, attrs);
+  RequireCounts(*op, inputs->size());
+  return op->InferTypes(*inputs, *outputs);
+}
+
+// Sparse arrays take MXNet's usual fallback through dense copies.
+bool InferStorage(const Function& self, const NodeAttrs&, int device, DispatchMode* mode,
+                  std::vector<int>* inputs, std::vector<int>* outputs) {
+  bool dense = true;
+  for (std::vector<int>* types : {inputs, outputs}) {
+    for (int& type : *types) {
+      if (type == kUnknownStorage) type = kDenseStorage;
+      dense = dense && type == kDenseStorage;
+    }
+  }
+  const bool may_add_to_onednn =
+      !DefinitionOf(self).backward && device != kGpu && Mxnet().leave_onednn_layout;
+  *mode = !dense ? kFComputeFallback : may_add_to_onednn ? kFComputeEx : kFCompute;
+  return true;
+}
+
+Array ArrayOf(const TBlob& blob) {
+  return {blob.data, Sizes(blob.shape.begin(), blob.shape.end()), blob.type};
+}
+
+Array ArrayOf(const NDArray& array) {
+  Mxnet().allocate(&array);
+  Mxnet().set_blob(&array);
+  return ArrayOf(array.blob);
+}
+
+template <typename Theirs>
+void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& context,
+             const std::vector<Theirs>& inputs, const std::vector<Request>& requests,
+             const std::vector<Theirs>& outputs) {
+  // A gradient may be added to one that a convolution left in oneDNN's layout. On the way to a
+  // TBlob, a static graph would swap that for an unfilled buffer, and so lose the sum so far.
+  if constexpr (std::is_same_v<Theirs, NDArray>) {
+    for (const NDArray& output : outputs) Mxnet().leave_onednn_layout(output.chunk.get());
+  }
+  const auto read = [](const std::vector<Theirs>& theirs) {
+    std::vector<Array> ours;
+    ours.reserve(theirs.size());
+    for (const Theirs& each : theirs) ours.push_back(ArrayOf(each));
+    return ours;
+  };
+  const bool on_gpu = context.run.device_type == kGpu;
+  Call call{context.is_train, on_gpu,  on_gpu ? *context.run.stream : nullptr, {}, read(inputs),
+            read(outputs),    requests};
+  for (const Resource& resource : context.requested) {
+    if (resource.type == kParallelRandom) call.generators.push_back(*resource.object);
+  }
+  OperatorOf(self, attrs)->Run(call);
+}
+
+// An executor that mirrors a node runs it again for backward, and so would draw another mask.
+void RefuseMirroring(const NodeAttrs& attrs) {
+  const std::string suffix = "_mirror";
+  if (attrs.name.size() < suffix.size() ||
+      attrs.name.compare(attrs.name.size() - suffix.size(), suffix.size(), suffix) != 0) {
+    return;
+  }
+  const char* setting = getenv("MXNET_BACKWARD_DO_MIRROR");
+  std::string cause = setting && atoi(setting) ? "MXNET_BACKWARD_DO_MIRROR=" + std::string(setting) : "";
+  for (const auto* item = attrs.dict.first; item; item = item->next) {
+    if (item->key == "__force_mirroring__") cause = "force_mirroring=" + item->value;
+  }
+  if (cause.empty()) return;  // the user named the node so
+  Refuse(cause + " would run " + attrs.name.substr(0, attrs.name.size() - suffix.size()) +
+         " again for backward, with another mask and so a wrong gradient. Turn it off");
+}
+
+std::vector<NodeEntry> MakeGradient(const Function& self, const std::shared_ptr<Node>& forward,
+                                    const std::vector<NodeEntry>& output_gradients) {
+  const NodeAttrs& attrs = forward->attrs;
+  RefuseMirroring(attrs);
+  const Parsed op = OperatorOf(self, attrs);
+  Attributes attributes = op->BackwardAttributes();
+  for (const auto* item = attrs.dict.first; item; item = item->next) {
+    if (item->key.rfind("__", 0) == 0) attributes.emplace_back(item->key, item->value);
+  }
+  const auto backward = CreateNode(Mxnet(), DefinitionOf(self).backward->name, attributes);
+  backward->attrs.name = attrs.name + "_backward";
+  backward->inputs = {output_gradients[0], {forward, CountOutputs(self, attrs) - 1, 0}};
+  backward->control_deps = {forward};  // MXNet finds the gradient's shape and type through this
+
+  std::vector<NodeEntry> gradients{{backward, 0, 0}};
+  while (gradients.size() < op->Inputs().size()) {
+    gradients.push_back({CreateNode(Mxnet(), "_NoGradient", {}), 0, 0});
+  }
+  return gradients;
+}
+
+}  // namespace
+
+void CompleteRegistration(const Definition& definition) {
+  const Api& api = Mxnet();
+  Op* op;
+  if (api.get_op(definition.name, &op)) Refuse(definition.name + std::string(" is not registered"));
+
+  // An attribute is replaced only from a higher priority. lib_api uses 10, and 11 on a reload.
+  static int priority = 11;
+  ++priority;
+  const auto set = [&](Api::SetAttr setter, const char* name, auto function) {
+    setter(op, name, Function(function, &definition), priority);
+  };
+  // lib_api's three closures are abandoned, since only the code that made them can destroy them.
+  op->attr_parser = Function(ParseAttrs, &definition);
+  op->get_num_inputs = Function(CountInputs, &definition);
+  op->get_num_outputs = Function(CountOutputs, &definition);
+  set(api.set_count, "FNumVisibleOutputs", CountVisibleOutputs);
+  set(api.set_names, "FListInputNames", ListInputs);
+  set(api.set_names, "FListOutputNames", ListOutputs);
+  set(api.set_pairs, "FInplaceOption", ListInPlacePairs);
+  set(api.set_resources, "FResourceRequestEx", ListResources);
+  set(api.set_infer_shape, "FInferShape", InferShapes);
+  set(api.set_infer_type, "FInferType", InferTypes);
+  set(api.set_infer_storage, "FInferStorageType", InferStorage);
+  set(api.set_compute, "FCompute<cpu>", Compute<TBlob>);
+  set(api.set_compute, "FCompute<gpu>", Compute<TBlob>);
+  set(api.set_compute_arrays, "FComputeEx<cpu>", Compute<NDArray>);
+
+  // MXNet generates the Python functions and their help from these.
+  op->description = definition.description;
+  op->arguments.clear();
+  for (const Argument& argument : definition.arguments) {
+    op->arguments.push_back({argument.name, argument.type, argument.type, argument.description});
+  }
+  if (definition.alias) api.add_alias(op, definition.alias);
+
+  if (!definition.backward) return;
+  set(api.set_indices, "FMutateInputs", ListAuxiliaryInputs);
+  set(api.set_gradient, "FGradient", MakeGradient);
+  CompleteRegistration(*definition.backward);
+}
+
+}  // namespace dropblock::plugin

@@ -1,0 +1,54 @@
+import mxnet_dropblock  # noqa: F401
+from mxnet_dropblock._library import native
+
+import mxnet as mx
+import pytest
+
+from helpers import HYBRIDIZE_MODES, count_gpus
+
+STRATEGIES = [
+    ("cpu", "avx2"),
+    ("cpu", "portable"),
+    ("gpu", "auto"),
+    ("gpu", "serial"),
+    ("gpu", "small-tiles"),
+]
+
+
+def context_or_skip(device):
+    if device == "gpu" and not count_gpus():
+        pytest.skip("MXNet has no GPU here")
+    return mx.Context(device)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def ctx(request):
+    """Runs the test on each device, as the default context, from a fixed seed."""
+    with context_or_skip(request.param) as context:
+        mx.random.seed(0)
+        yield context
+        mx.nd.waitall()
+
+
+@pytest.fixture(params=STRATEGIES, ids="-".join)
+def every_strategy(request):
+    """Runs the test with each CPU instruction set and each GPU strategy."""
+    device, name = request.param
+    with context_or_skip(device) as context:
+        if not native.DropblockForceStrategy(device == "gpu", name.encode()):
+            assert name == "avx2", "the library was built without CUDA"
+            pytest.skip("this processor has no AVX2")
+        yield context
+        mx.nd.waitall()
+        native.DropblockForceStrategy(device == "gpu", b"auto")
+
+
+@pytest.fixture(params=HYBRIDIZE_MODES)
+def hybridize(request):
+    """A function that puts a block into each way of running it."""
+
+    def apply(block):
+        block.hybridize(**HYBRIDIZE_MODES[request.param])
+        return block
+
+    return apply
