@@ -28,7 +28,9 @@ format: .venv/$(MXNET).installed
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(SOURCES)
 
+# GluonCV's layer needs none of that package's dependencies, which would pull in NumPy 2.
 bench: $(LIBRARY)
+	$(BIN)/pip install --quiet --no-deps gluoncv==0.10.5.post0
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 clean:

@@ -48,7 +48,9 @@ def read_digits() -> tuple[Split, Split]:
     # The originals are 8x8, which leaves little room for blocks.
     images = (rows[:, :-1] * 15).reshape(-1, 1, 8, 8).repeat(2, 2).repeat(2, 3)
     held_out = np.arange(len(rows)) % 5 == 0
-    return Split(images[~held_out], rows[~held_out, -1]), Split(images[held_out], rows[held_out, -1])
+    return Split(images[~held_out], rows[~held_out, -1]), Split(
+        images[held_out], rows[held_out, -1]
+    )
 
 
 def read_idx(path: Path, rank: int) -> np.ndarray:

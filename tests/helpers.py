@@ -57,7 +57,9 @@ def differentiate(function, data, head=None, train_mode=True):
 def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     as_bits = f"u{actual.itemsize}"
-    np.testing.assert_array_equal(actual.view(as_bits), np.ascontiguousarray(expected).view(as_bits))
+    np.testing.assert_array_equal(
+        actual.view(as_bits), np.ascontiguousarray(expected).view(as_bits)
+    )
 
 
 def assert_gradient_matches(data, output, head, gradient):

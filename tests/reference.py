@@ -57,7 +57,9 @@ def start_chance(rate, plane, block, calibrate=True):
 
 def chunk_words(seed, streams, chunks, count):
     """An array of (word, stream, chunk)."""
-    low, high = ([[half] for half in halves] for halves in zip(*((s % WORD, s // WORD) for s in streams)))
+    low, high = (
+        [[half] for half in halves] for halves in zip(*((s % WORD, s // WORD) for s in streams))
+    )
     key = (seed % WORD, seed // WORD)
     draws = [philox((np.arange(chunks), draw, low, high), key) for draw in range(count // 4)]
     return np.concatenate(draws).astype(np.int64)
@@ -80,7 +82,7 @@ def dart_table(chance, k):
     for _ in range(k):
         term *= term
     tail, table = 1.0, []
-    for i in range(22):
+    for i in range(30):
         tail -= term
         table.append(math.floor(max(tail, 0) * WORD))
         term *= mean * (1 / (i + 1))
@@ -88,11 +90,11 @@ def dart_table(chance, k):
 
 
 def sparse_starts(chance, seed, streams, positions):
-    k = max(k for k in range(17) if chance * 2**k < 4)
-    words = chunk_words(seed, streams, -(-positions // 2**k), 12)
+    k = max(k for k in range(17) if chance * 2**k < 8)
+    words = chunk_words(seed, streams, -(-positions // 2**k), 16)
     counts = sum(words[0] < limit for limit in dart_table(chance, k))
     starts = np.zeros((*counts.shape, 2**k), bool)
-    for dart in range(22):
+    for dart in range(30):
         half = words[1 + dart // 2] >> 16 * (dart % 2) & 0xFFFF
         thrown = np.nonzero(dart < counts)
         starts[(*thrown, half[thrown] % 2**k)] = True

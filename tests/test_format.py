@@ -152,7 +152,14 @@ def test_every_float16_is_scaled_and_rounded_alike(every_strategy):
 
 @pytest.mark.parametrize("threads", ["1", "3", "7"])
 def test_thread_count_changes_nothing(threads):
-    names = ["many-tiles", "one-large-plane", "nhwc-large", "1d-long-block", "per-sample"]
+    names = [
+        "many-tiles",
+        "one-large-plane",
+        "nhwc-large",
+        "nhwc-dense",
+        "1d-long-block",
+        "per-sample",
+    ]
     printed = run_script(
         f"""
         import reference
@@ -181,4 +188,6 @@ def test_sample_offset_slices_the_larger_batch(ctx):
 
 
 def test_keep_prob_is_one_minus_p(ctx):
-    assert_same_bits(drop((4, 9, 20, 20), keep_prob=0.9, seed=2), drop((4, 9, 20, 20), p=0.1, seed=2))
+    assert_same_bits(
+        drop((4, 9, 20, 20), keep_prob=0.9, seed=2), drop((4, 9, 20, 20), p=0.1, seed=2)
+    )

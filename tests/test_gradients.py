@@ -221,7 +221,8 @@ def test_numeric_gradient(ctx, normalize):
     shape, step = (2, 2, 5, 5), 1e-5
     data, head = noise(shape, "float64"), noise(shape, "float64", seed=1)
     numeric = [
-        ((function(array(data + d)) - function(array(data - d))).asnumpy() * head).sum() / (2 * step)
+        ((function(array(data + d)) - function(array(data - d))).asnumpy() * head).sum()
+        / (2 * step)
         for d in step * np.eye(data.size).reshape(-1, *shape)
     ]
     gradient = differentiate(function, data, head)[1]

@@ -48,7 +48,9 @@ def test_defaults_and_repr():
 @pytest.mark.parametrize("p", [0.1, 0.7])
 @pytest.mark.parametrize("normalize", ["sample", "none"])
 def test_the_layer_is_the_operator(ctx, hybridize, p, normalize):
-    options = dict(block_size=(2, 3), axes=(1,), layout="NHWC", normalize=normalize, calibrate=False)
+    options = dict(
+        block_size=(2, 3), axes=(1,), layout="NHWC", normalize=normalize, calibrate=False
+    )
     outputs = []
     layer = hybridize(DropBlock(p, **options))
     for function in (layer, lambda x: mx.nd.GPUDropblock(x, p, **options)):
@@ -76,7 +78,7 @@ def test_bad_arguments_are_refused_at_construction(options, message):
 
 def test_a_bad_assignment_leaves_the_rate():
     layer = DropBlock(0.2)
-    with pytest.raises(ValueError, match="p must be .* got 2"):
+    with pytest.raises(ValueError, match=r"p must be .* got 2"):
         layer.p = 2
     assert layer.p == 0.2
 

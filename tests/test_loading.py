@@ -11,7 +11,9 @@ import pytest
 
 from helpers import run_python, run_script
 
-DROPS = "print((mx.nd.GPUDropblock(mx.nd.ones((8, 64, 32, 32)), mode='always').asnumpy() == 0).any())"
+DROPS = (
+    "print((mx.nd.GPUDropblock(mx.nd.ones((8, 64, 32, 32)), mode='always').asnumpy() == 0).any())"
+)
 
 
 def test_an_unknown_build_is_refused_before_anything_is_registered(tmp_path):
@@ -66,7 +68,9 @@ def test_a_missing_library_says_how_to_build_it(tmp_path):
     ignored = shutil.ignore_patterns("*.so")
     shutil.copytree(_library._PATH.parent, tmp_path / "mxnet_dropblock", ignore=ignored)
     script = f"import sys; sys.path.insert(0, '{tmp_path}'); import mxnet_dropblock"
-    with pytest.raises(AssertionError, match=r"ImportError: .* has not been built: run pip install"):
+    with pytest.raises(
+        AssertionError, match=r"ImportError: .* has not been built: run pip install"
+    ):
         run_python("-c", script)
 
 

@@ -153,7 +153,13 @@ def test_sparse_data_goes_through_a_dense_copy():
 
 @pytest.mark.parametrize("name", ["GPUDropblock", "Dropblock"])
 def test_the_earlier_operators_symbol_files_load(ctx, name):
-    attributes = {"p": "0.25", "block_size": "3", "mode": "always", "axes": "[]", "__lr_mult__": "2"}
+    attributes = {
+        "p": "0.25",
+        "block_size": "3",
+        "mode": "always",
+        "axes": "[]",
+        "__lr_mult__": "2",
+    }
     graph = {
         "nodes": [
             {"op": "null", "name": "data", "inputs": []},

@@ -63,7 +63,13 @@ def test_fraction_and_each_cells_frequency(ctx, plane, block, p):
 
 @pytest.mark.parametrize(
     ("size", "block", "p", "fraction"),
-    [(14, 7, 0.1, 0.0929), (7, 7, 0.1, 0.1), (56, 7, 0.1, 0.0946), (16, 9, 0.3, 0.2422), (14, 7, 0.5, 0.3582)],
+    [
+        (14, 7, 0.1, 0.0929),
+        (7, 7, 0.1, 0.1),
+        (56, 7, 0.1, 0.0946),
+        (16, 9, 0.3, 0.2422),
+        (14, 7, 0.5, 0.3582),
+    ],
 )
 def test_the_papers_formula_drops_less(ctx, size, block, p, fraction):
     count = 4_000 if size > 20 else 80_000

@@ -44,6 +44,14 @@ DROPBLOCK_INLINE To BitCast(From from) {
   return to;
 }
 
+DROPBLOCK_INLINE uint32_t HighProduct(uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  return __umulhi(a, b);
+#else
+  return uint32_t(uint64_t{a} * b >> 32);
+#endif
+}
+
 // `word` must not be zero.
 DROPBLOCK_INLINE uint32_t LowestSetBit(uint32_t word) {
 #ifdef __CUDA_ARCH__
@@ -78,11 +86,7 @@ struct Divisor {
   }
 
   DROPBLOCK_INLINE uint32_t Divide(uint32_t number) const {
-#ifdef __CUDA_ARCH__
-    return __umulhi(2 * number, multiplier) >> shift;
-#else
-    return uint32_t(uint64_t{2 * number} * multiplier >> 32) >> shift;
-#endif
+    return HighProduct(2 * number, multiplier) >> shift;
   }
 };
 

@@ -18,23 +18,33 @@ Axis Place(Tensor::Axis axis) {
 
 // Fuses the block's axes wherever one continues where the previous ends.
 void DescribeBlock(const std::array<Axis*, 4>& inner_first, Geometry* geometry) {
-  Steps loops[4] = {{1, 1}};
-  int last = 0;
-  geometry->reach = 0;
+  Steps* loop = geometry->block;
+  *loop = {1, 1};
   for (const Axis* axis : inner_first) {
     if (axis->block == 1) continue;
     geometry->reach += (axis->block - 1) * axis->stride;
-    if (uint64_t{loops[last].count} * loops[last].stride == axis->stride) {
-      loops[last].count *= axis->block;
+    if (uint64_t{loop->count} * loop->stride == axis->stride) {
+      loop->count *= axis->block;
     } else {
-      loops[++last] = {axis->block, axis->stride};
+      *++loop = {axis->block, axis->stride};
     }
   }
-  geometry->run = loops[0].count;
-  // The outermost loop, which threads share out, comes first; the rest fill from the inside.
-  if (last >= 1) geometry->repeats[0] = loops[last];
-  if (last >= 2) geometry->repeats[2] = loops[1];
-  if (last >= 3) geometry->repeats[1] = loops[2];
+}
+
+void DescribePositions(const std::array<Axis, 4>& fastest_first, Geometry* geometry) {
+  uint32_t period = 1, stride = 1;
+  geometry->position_stride = 1;
+  for (const Axis& axis : fastest_first) {
+    if (axis.positions == 1) continue;
+    if (period == 1) {
+      geometry->position_stride = stride = axis.stride;
+    } else if (axis.stride != period * stride) {
+      geometry->wraps[geometry->wrap_count++] = {Divisor(period), axis.stride - period * stride};
+      period = 1;
+      stride = axis.stride;
+    }
+    period *= axis.positions;
+  }
 }
 
 }  // namespace
@@ -48,8 +58,9 @@ Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset) {
   Axis height = Place(tensor.spatial[1]);
   Axis width = Place(tensor.spatial[2]);
 
-  const auto inner_first = tensor.channels_last ? std::array{&channel, &width, &height, &depth}
-                                                : std::array{&width, &height, &depth, &channel};
+  const bool channels_last = tensor.channels_last && tensor.channel.shared;
+  const auto inner_first = channels_last ? std::array{&channel, &width, &height, &depth}
+                                         : std::array{&width, &height, &depth, &channel};
   uint32_t unit_cells = 1;
   for (Axis* axis : inner_first) {
     axis->stride = unit_cells;
@@ -62,26 +73,16 @@ Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset) {
   geometry.units_per_stream = Divisor(tensor.batch.shared ? units : units_per_sample);
   geometry.first_stream = tensor.batch.shared ? 0 : sample_offset;
 
-  const Axis numbered[4] = {width, height, depth, channel};
-  geometry.carries[0] = width.stride;
-  for (int i = 0; i < 3; ++i) {
-    geometry.positions[i] = Divisor(numbered[i].positions);
-    // Wraps around where channels come last; so does the sum in CellOf, back to the right cell.
-    geometry.carries[i + 1] = numbered[i + 1].stride - numbered[i].positions * numbered[i].stride;
-  }
-
-  const Axis single_line{1, 1, 1, unit_cells};
-  const Axis line[4] = {tensor.channels_last ? single_line : channel, depth, height, width};
-  geometry.lines = tensor.channels_last ? channel.positions : 1;
-  geometry.line_positions = 1;
-  for (int i = 0; i < 4; ++i) {
-    geometry.line_strides[i] = Divisor(line[i].stride);
-    geometry.line_counts[i] = line[i].positions;
-    geometry.line_positions *= line[i].positions;
-  }
-  geometry.unit_positions = geometry.lines * geometry.line_positions;
-
   DescribeBlock(inner_first, &geometry);
+  DescribePositions({width, height, depth, channel}, &geometry);
+
+  if (channels_last) channel.stride = unit_cells;  // its one position spans the unit
+  const Axis numbered[4] = {channel, depth, height, width};
+  geometry.unit_positions = 1;
+  for (int i = 0; i < 4; ++i) {
+    geometry.axes[i] = {Divisor(numbered[i].stride), numbered[i].positions};
+    geometry.unit_positions *= numbered[i].positions;
+  }
   return geometry;
 }
 

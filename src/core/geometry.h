@@ -14,6 +14,15 @@ struct Tensor {
   };
   Axis batch, channel, spatial[3];
   bool channels_last = false;
+
+  uint32_t PlaneCells() const { return spatial[0].extent * spatial[1].extent * spatial[2].extent; }
+  uint32_t Cells() const { return batch.extent * channel.extent * PlaneCells(); }
+
+  // Channels that come last, each with a mask of its own, are painted as if they came first. In
+  // place, every cell of a block would be a write, and every tile would draw from every channel.
+  bool IsPaintedTransposed() const {
+    return channels_last && !channel.shared && channel.extent > 1 && PlaneCells() > 1;
+  }
 };
 
 // `count` items that lie `stride` cells apart.
@@ -21,9 +30,9 @@ struct Steps {
   uint32_t count = 1, stride = 0;
 };
 
-// The tensor is a row of equal units, each drawn from one random stream: samples, or planes when
-// all channels of a channels-first tensor share a mask. Any other shared axis is modelled as a
-// block that spans the axis.
+// The mask as it is painted: a row of equal units, each drawn from one random stream. Units are
+// samples, or planes when all channels of a channels-first tensor share a mask. Any other shared
+// axis is a block that spans the axis. Within a unit, cells rise with positions.
 struct Geometry {
   uint32_t cells;
   Divisor unit_cells;
@@ -31,49 +40,54 @@ struct Geometry {
   Divisor units_per_stream;
   uint64_t first_stream;
 
-  // Positions are numbered along channel, depth, height, width; these run from width outwards.
-  Divisor positions[3];
-  uint32_t carries[4];  // see CellOf
+  // Channel, depth, height and width.
+  struct {
+    Divisor stride;
+    uint32_t positions;
+  } axes[4];
 
-  // In memory, a unit is `lines` interleaved lines (the channels, when they come last), and along
-  // a line cells rise with positions. These describe a line's axes, outermost first.
-  uint32_t lines, line_positions;
-  Divisor line_strides[4];
-  uint32_t line_counts[4];
+  // The same, boiled down for CellOf. The next position is `position_stride` cells on, and each
+  // wrap into an axis further out adds `carry` cells. Wraps that add nothing are left out.
+  uint32_t position_stride;
+  uint32_t wrap_count;
+  struct {
+    Divisor period;  // in positions, or in wraps of the previous kind
+    uint32_t carry;
+  } wraps[3];
 
-  // A block is `run` adjacent cells, repeated by three nested loops, outermost first.
-  uint32_t run;
-  Steps repeats[3];
+  Steps block[4];  // a block is one cell repeated by these loops, innermost first
   uint32_t reach;  // from a block's first cell to its last
 
   DROPBLOCK_INLINE uint64_t StreamOf(uint32_t unit) const {
     return first_stream + units_per_stream.Divide(unit);
   }
 
-  // The first cell, within its unit, of the block at `position`.
-  DROPBLOCK_INLINE uint32_t CellOf(uint32_t position) const {
-    const uint32_t row = positions[0].Divide(position);
-    const uint32_t slice = positions[1].Divide(row);
-    const uint32_t channel = positions[2].Divide(slice);
-    return position * carries[0] + row * carries[1] + slice * carries[2] + channel * carries[3];
+  // The first cell, within its unit, of the block at `position`. `count` is `wrap_count`, which a
+  // caller may have made a constant.
+  DROPBLOCK_INLINE uint32_t CellOf(uint32_t position, uint32_t count) const {
+    uint32_t cell = position * position_stride;
+    DROPBLOCK_UNROLL
+    for (uint32_t i = 0; i < 3; ++i) {
+      if (i == count) break;
+      position = wraps[i].period.Divide(position);
+      cell += position * wraps[i].carry;
+    }
+    return cell;
   }
 
-  // How many positions of a unit's first line have their first cell before `cell`.
+  // How many of a unit's positions have their first cell before `cell`.
   DROPBLOCK_INLINE uint32_t PositionsBefore(uint32_t cell) const {
     uint32_t before = 0;
     bool inside = true;
     DROPBLOCK_UNROLL
-    for (int axis = 0; axis < 4; ++axis) {
-      const uint32_t index = line_strides[axis].Divide(cell);
-      cell -= index * line_strides[axis].value;
-      before = before * line_counts[axis] + (inside ? Min(index, line_counts[axis]) : 0);
-      inside = inside && index < line_counts[axis];
+    for (const auto& axis : axes) {
+      const uint32_t index = axis.stride.Divide(cell);
+      cell -= index * axis.stride.value;
+      before = before * axis.positions + (inside ? Min(index, axis.positions) : 0);
+      inside = inside && index < axis.positions;
     }
     return before + (inside && cell > 0);
   }
-
-  // Whether each cell is a block of its own, numbered as in memory.
-  DROPBLOCK_INLINE bool PositionsAreCells() const { return reach == 0 && lines == 1; }
 };
 
 // The tensor must hold at least one cell, and fewer than 2^31.

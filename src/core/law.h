@@ -27,7 +27,7 @@ enum class Regime : uint32_t {
   kEverything,  // every cell is dropped
 };
 
-constexpr uint32_t kMaxDarts = 22;  // three Philox outputs hold a count and 22 darts
+constexpr uint32_t kMaxDarts = 30;  // four Philox outputs hold a count and 30 darts
 
 struct Law {
   Regime regime;
@@ -96,8 +96,8 @@ DROPBLOCK_INLINE void FillLaw(float chance, Law* law) {
     return;
   }
   law->regime = Regime::kSparse;
-  // Chunks expect two to four starts, which one Philox output usually holds.
-  const uint32_t bits = Min(128 - (BitCast<uint32_t>(chance) >> 23), 16u);
+  // Chunks expect four to eight starts, which two Philox outputs nearly always hold.
+  const uint32_t bits = Min(129 - (BitCast<uint32_t>(chance) >> 23), 16u);
   law->chunk_bits = bits;
 
   // Darts at a mean of -ln(1 - chance) per position hit each one independently with `chance`.

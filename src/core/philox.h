@@ -17,10 +17,9 @@ DROPBLOCK_INLINE Words Philox(Words counter, uint64_t key) {
   uint32_t low = uint32_t(key), high = uint32_t(key >> 32);
   DROPBLOCK_UNROLL
   for (int round = 0; round < kPhiloxRounds; ++round) {
-    const uint64_t x = uint64_t{kPhiloxMultiplierX} * counter.x;
-    const uint64_t z = uint64_t{kPhiloxMultiplierZ} * counter.z;
-    counter = {uint32_t(z >> 32) ^ counter.y ^ low, uint32_t(z),
-               uint32_t(x >> 32) ^ counter.w ^ high, uint32_t(x)};
+    const auto [x, y, z, w] = counter;
+    counter = {HighProduct(kPhiloxMultiplierZ, z) ^ y ^ low, kPhiloxMultiplierZ * z,
+               HighProduct(kPhiloxMultiplierX, x) ^ w ^ high, kPhiloxMultiplierX * x};
     low += kPhiloxKeyStepLow;
     high += kPhiloxKeyStepHigh;
   }

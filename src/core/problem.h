@@ -14,33 +14,27 @@ DROPBLOCK_INLINE constexpr size_t SizeOf(DType dtype) {
   return dtype == DType::kFloat16 ? 2 : dtype == DType::kFloat32 ? 4 : 8;
 }
 
-// The start of the state that forward leaves for backward.
-struct Header {
-  uint32_t identity;  // nonzero: the call changed nothing, and the rest of the state is unset
-  // The GPU's kernels pass these on to each other.
-  Law law;
-  uint64_t key;
-  unsigned long long tally;
-  double rate;
-};
-static_assert(sizeof(Header) == 128, "the mask after it should start a GPU cache line");
+// As the first scale: the call changed nothing, and the rest of the state is unset. Any negative
+// number means the same.
+constexpr double kIdentity = -1;
 
-// The state: a header, the packed mask (1 for kept, zero-padded to 16 bytes), and the scales.
+// What forward leaves for backward: the packed mask (1 for kept, zero-padded to 16 bytes), and
+// after it the scales.
 struct State {
-  Header* header;
+  uint32_t* mask;
   uint32_t cells;
   Divisor group_cells;  // cells that share one scale
 
   static constexpr size_t Bytes(uint32_t cells, uint32_t groups) {
-    return sizeof(Header) + 4 * size_t{MaskWords(cells)} + sizeof(double) * groups;
+    return 4 * size_t{MaskWords(cells)} + sizeof(double) * groups;
   }
   DROPBLOCK_INLINE static constexpr uint32_t MaskWords(uint32_t cells) {
     return 4 * CeilDiv(cells, 128u);
   }
-  DROPBLOCK_INLINE uint32_t* Mask() const { return reinterpret_cast<uint32_t*>(header + 1); }
   DROPBLOCK_INLINE double* Scales() const {
-    return reinterpret_cast<double*>(Mask() + MaskWords(cells));
+    return reinterpret_cast<double*>(mask + MaskWords(cells));
   }
+  DROPBLOCK_INLINE bool IsIdentity() const { return Scales()[0] < 0; }
   DROPBLOCK_INLINE bool HasOneScale() const { return group_cells.value == cells; }
   DROPBLOCK_INLINE uint32_t Groups() const { return group_cells.Divide(cells); }
 };
@@ -57,18 +51,25 @@ constexpr int kMaxGenerators = 16;
 
 // How to draw a mask. All pointers are to the memory of the device that draws it.
 struct Draw {
-  Geometry geometry;
-  Plane plane;
+  Tensor tensor;
+  uint64_t sample_offset;
+  bool calibrate;
   Normalize normalize;
 
   double rate;
   const void* rate_array;  // when not null, its one element replaces `rate`
   DType rate_dtype;
 
-  // The key is `seed` plus one draw from each generator. A sum does not depend on their order.
+  // The key is `seed` plus one draw from each generator: a sum does not depend on their order.
   uint64_t seed;
   int generator_count;
   void* generators[kMaxGenerators];
+
+  uint32_t* scratch;  // of ScratchBytes(): holds a mask until it is transposed
+
+  size_t ScratchBytes() const {
+    return tensor.IsPaintedTransposed() ? 4 * size_t{State::MaskWords(tensor.Cells())} + 8 : 0;
+  }
 };
 
 // A rate from an array cannot be refused in time, so it is clamped, and NaN counts as 0.

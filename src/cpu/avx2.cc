@@ -36,10 +36,10 @@ DROPBLOCK_AVX2 void Interleave(__m256i even, __m256i odd, uint32_t* to) {
                      _mm256_blend_epi32(even, Quad::Swap(odd), 0xAA));
 }
 
-DROPBLOCK_AVX2 __attribute__((noinline)) void DrawLanes(const Counters& counters, uint32_t begin,
-                                                        uint32_t end, uint32_t index, uint64_t key,
+DROPBLOCK_AVX2 __attribute__((noinline)) void DrawLanes(const Counters& counters, uint32_t count,
+                                                        uint32_t index, uint64_t key,
                                                         Draws* draws) {
-  for (size_t i = begin; i < end; i += kLanes) {
+  for (size_t i = 0; i < count; i += kLanes) {
     Quad even{LoadLanes(counters.chunk + i), _mm256_set1_epi32(index),
               LoadLanes(counters.stream_low + i), LoadLanes(counters.stream_high + i)};
     Quad odd{Quad::Swap(even.x), even.y, Quad::Swap(even.z), Quad::Swap(even.w)};
@@ -61,6 +61,8 @@ DROPBLOCK_AVX2 __attribute__((noinline)) void DrawLanes(const Counters& counters
 DROPBLOCK_AVX2 __attribute__((flatten)) void Paint(const Tile& tile) {
   Painter(tile, DrawLanes).Paint();
 }
+
+DROPBLOCK_AVX2 void Transpose(const Transposition& job) { Transposer(job).Run(); }
 
 DROPBLOCK_AVX2 uint32_t Count(const uint32_t* mask, uint32_t begin, uint32_t end) {
   return CountKept(mask, begin, end);
@@ -145,7 +147,7 @@ bool HasF16c() {
 }  // namespace
 
 const Kernels* Avx2Kernels() {
-  static const Kernels kernels{"avx2", Paint, Count, Apply};
+  static const Kernels kernels{"avx2", Paint, Transpose, Count, Apply};
   static const bool supported =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && HasF16c();
   return supported ? &kernels : nullptr;

@@ -78,11 +78,10 @@ uint32_t PaintMask(const Geometry& geometry, const Law& law, uint64_t key, uint3
     return keep ? cells : 0;
   }
   // A tile redraws the cells before it that reach in, so it grows to keep that under a quarter.
-  // A tile of interleaved lines also wastes up to a chunk on each of them.
   const uint32_t threads = ThreadsFor(cells);
-  const uint64_t line_waste = geometry.lines == 1 ? 0 : uint64_t{geometry.lines} << law.chunk_bits;
-  const uint64_t wanted = Max<uint64_t>(kTileCells, 4 * (geometry.reach + line_waste));
-  const uint32_t tile_cells = CeilDiv<uint64_t>(Min<uint64_t>(wanted, CeilDiv(cells, threads)), 512) * 512;
+  const uint64_t wanted = Max<uint64_t>(kTileCells, uint64_t{4} * geometry.reach);
+  const uint32_t tile_cells =
+      CeilDiv<uint64_t>(Min<uint64_t>(wanted, CeilDiv(cells, threads)), 512) * 512;
   const uint32_t tiles = CeilDiv(cells, tile_cells), parts = Min(threads, tiles);
 
   // Allocated here because an exception must not leave a parallel region.
@@ -101,9 +100,19 @@ uint32_t PaintMask(const Geometry& geometry, const Law& law, uint64_t key, uint3
   return kept;
 }
 
+void Transpose(const Tensor& tensor, const uint32_t* from, uint32_t* to) {
+  const uint32_t places = tensor.batch.extent * tensor.PlaneCells();
+  const uint32_t share = CeilDiv(places, 32 * ThreadsFor(tensor.Cells())) * 32;
+  const Kernels& kernels = *chosen_kernels;
+  InParallel(CeilDiv(places, share), [&](uint32_t part) {
+    kernels.transpose({reinterpret_cast<const uint8_t*>(from), to, tensor.channel.extent,
+                       tensor.PlaneCells(), part * share, Min(places, (part + 1) * share)});
+  });
+}
+
 void ClearPadding(const State& state) {
   for (uint32_t word = state.cells / 32; word < State::MaskWords(state.cells); ++word) {
-    state.Mask()[word] &= LowBits(state.cells - Min(state.cells, 32 * word));
+    state.mask[word] &= LowBits(state.cells - Min(state.cells, 32 * word));
   }
 }
 
@@ -112,14 +121,14 @@ void ScaleEachSample(const State& state) {
   const Kernels& kernels = *chosen_kernels;
   ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
     for (uint32_t sample = CeilDiv(begin, size); sample < CeilDiv(end, size); ++sample) {
-      const uint32_t kept = kernels.count_kept(state.Mask(), sample * size, (sample + 1) * size);
+      const uint32_t kept = kernels.count_kept(state.mask, sample * size, (sample + 1) * size);
       state.Scales()[sample] = ScaleOf(Normalize::kSample, 0, size, kept);
     }
   });
 }
 
 void Replay(const State& state, const Pass& pass, void*) {
-  const bool identity = state.header->identity;
+  const bool identity = state.IsIdentity();
   const size_t size = SizeOf(pass.dtype);
   if (identity && !pass.accumulate) {
     if (pass.in == pass.out) return;
@@ -129,7 +138,7 @@ void Replay(const State& state, const Pass& pass, void*) {
     });
   }
   const Kernels& kernels = *chosen_kernels;
-  const auto* mask = identity ? nullptr : reinterpret_cast<const uint8_t*>(state.Mask());
+  const auto* mask = identity ? nullptr : reinterpret_cast<const uint8_t*>(state.mask);
   const bool bypass_cache = pass.in != pass.out && state.cells * size >= kBypassCacheBytes;
   ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
     for (uint32_t group = state.group_cells.Divide(begin); begin < end; ++group) {
@@ -141,16 +150,18 @@ void Replay(const State& state, const Pass& pass, void*) {
 }
 
 void Keep(const State& state, const Pass& pass, void*) {
-  state.header->identity = 1;
+  state.Scales()[0] = kIdentity;
   Replay(state, pass, nullptr);
 }
 
 void Drop(const Draw& draw, const State& state, const Pass& pass, void*) {
   const double rate = RateOf(draw);
   if (rate == 0) return Keep(state, pass, nullptr);
-  state.header->identity = 0;
-  const uint32_t kept =
-      PaintMask(draw.geometry, SolveLaw(draw.plane, float(rate)), KeyOf(draw), state.Mask());
+  const Law law = SolveLaw(MakePlane(draw.tensor, draw.calibrate), float(rate));
+  const bool transposed = draw.tensor.IsPaintedTransposed();
+  const uint32_t kept = PaintMask(MakeGeometry(draw.tensor, draw.sample_offset), law, KeyOf(draw),
+                                  transposed ? draw.scratch : state.mask);
+  if (transposed) Transpose(draw.tensor, draw.scratch, state.mask);
   ClearPadding(state);
   if (state.HasOneScale()) {
     state.Scales()[0] = ScaleOf(draw.normalize, rate, state.cells, kept);
@@ -163,8 +174,8 @@ void Drop(const Draw& draw, const State& state, const Pass& pass, void*) {
 void Unpack(const State& state, DType dtype, void* out, void*) {
   WithType(dtype, [&](auto type) {
     using T = decltype(type);
-    const T values[2] = {T(state.header->identity ? 1.0f : 0.0f), T(1.0f)};
-    const uint32_t* mask = state.Mask();
+    const T values[2] = {T(state.IsIdentity() ? 1.0f : 0.0f), T(1.0f)};
+    const uint32_t* mask = state.mask;
     ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
       for (size_t cell = begin; cell < end; ++cell) {
         static_cast<T*>(out)[cell] = values[mask[cell / 32] >> cell % 32 & 1];

@@ -36,9 +36,9 @@ struct alignas(32) Draws {
   uint32_t x[kBatch], y[kBatch], z[kBatch], w[kBatch];
 };
 
-// Philox for the counters from `begin` to `end`, which may be rounded outwards to kLanes.
-using DrawBatch = void (*)(const Counters& counters, uint32_t begin, uint32_t end, uint32_t index,
-                           uint64_t key, Draws* draws);
+// Philox for the first `count` counters, which may be rounded up to a multiple of kLanes.
+using DrawBatch = void (*)(const Counters& counters, uint32_t count, uint32_t index, uint64_t key,
+                           Draws* draws);
 
 class Painter {
  public:
@@ -58,8 +58,7 @@ class Painter {
     for (const Span& span : {spans.head, spans.rest}) Queue(span);
     DrawQueued();
 
-    Grow({geometry_.run, 1});
-    for (const Steps& steps : geometry_.repeats) Grow(steps);
+    for (const Steps& steps : geometry_.block) Grow(steps);
 
     const uint32_t skipped = (tile_.begin - origin_) / 64, words = words_ - skipped;
     const uint64_t* __restrict dropped = marks_ + skipped;
@@ -72,20 +71,17 @@ class Painter {
     for (uint32_t unit = span.first_unit; unit < span.first_unit + span.units; ++unit) {
       const uint64_t stream = geometry_.StreamOf(unit);
       const uint32_t offset = unit * geometry_.unit_cells.value - origin_;
-      for (uint32_t line = 0; line < span.lines; ++line) {
-        uint32_t chunk = span.FirstChunk(geometry_, law_.chunk_bits, line);
-        for (uint32_t left = span.line_chunks; left;) {
-          const size_t first = queued_, count = Min(left, kBatch - queued_);
-          for (size_t i = first; i < first + count; ++i) {
-            counters_.chunk[i] = chunk++;
-            counters_.stream_low[i] = uint32_t(stream);
-            counters_.stream_high[i] = uint32_t(stream >> 32);
-            unit_offsets_[i] = offset;
-          }
-          left -= count;
-          queued_ += count;
-          if (queued_ == kBatch) DrawQueued();
+      for (uint32_t chunk = span.first_chunk, left = span.chunks; left;) {
+        const size_t first = queued_, count = Min(left, kBatch - queued_);
+        for (size_t i = first; i < first + count; ++i) {
+          counters_.chunk[i] = chunk++;
+          counters_.stream_low[i] = uint32_t(stream);
+          counters_.stream_high[i] = uint32_t(stream >> 32);
+          unit_offsets_[i] = offset;
         }
+        left -= count;
+        queued_ += count;
+        if (queued_ == kBatch) DrawQueued();
       }
     }
   }
@@ -95,29 +91,40 @@ class Painter {
     queued_ = 0;
   }
 
-  // ForEachStart's sparse rule, without branches for the darts of a chunk's first draw.
+  // ForEachStart's sparse rule, without branches for the darts of a chunk's first two draws.
   DROPBLOCK_INLINE size_t ListSparseStarts() {
-    draw_(counters_, 0, queued_, 0, tile_.key, &draws_);
+    constexpr uint32_t kMost = kDartsInFirstDraw + kDartsPerDraw;
+    Draws &first = draws_[0], &second = draws_[1];
+    draw_(counters_, queued_, 0, tile_.key, &first);
+    draw_(counters_, queued_, 1, tile_.key, &second);
     uint32_t counts[kBatch];
     for (size_t i = 0; i < kBatch; ++i) {
       uint32_t count = 0;
       DROPBLOCK_UNROLL
-      for (uint32_t k = 0; k <= kDartsInFirstDraw; ++k) count += draws_.x[i] < law_.tails[k];
+      for (uint32_t k = 0; k <= kMost; ++k) count += first.x[i] < law_.tails[k];
       counts[i] = count;
+    }
+    // Each chunk's darts side by side, in the order in which they are thrown.
+    uint32_t pairs[kBatch][kLanes];
+    for (size_t i = 0; i < kBatch; ++i) {
+      pairs[i][0] = first.y[i], pairs[i][1] = first.z[i], pairs[i][2] = first.w[i];
+      pairs[i][3] = second.x[i], pairs[i][4] = second.y[i], pairs[i][5] = second.z[i];
+      pairs[i][6] = second.w[i], pairs[i][7] = 0;
     }
     const uint32_t bits = law_.chunk_bits, within = (1u << bits) - 1, queued = queued_;
     size_t listed = 0;
     uint8_t crowded[kBatch];
     uint32_t crowded_count = 0;
     for (size_t i = 0; i < queued; ++i) {
-      const Lanes words = {draws_.y[i], draws_.y[i], draws_.z[i], draws_.z[i],
-                           draws_.w[i], draws_.w[i], 0,           0};
-      const Lanes darts = words >> Lanes{0, 16, 0, 16, 0, 16, 0, 16} & within;
-      const Lanes positions = darts + (counters_.chunk[i] << bits);
-      const Lanes offsets = Lanes{} + unit_offsets_[i];
-      memcpy(positions_ + listed, &positions, sizeof(Lanes));
-      memcpy(offsets_ + listed, &offsets, sizeof(Lanes));
-      const bool is_crowded = counts[i] > kDartsInFirstDraw;
+      using Dart = uint16_t __attribute__((may_alias));
+      const Dart* darts = reinterpret_cast<const Dart*>(pairs[i]);
+      const uint32_t position = counters_.chunk[i] << bits, offset = unit_offsets_[i];
+#pragma omp simd
+      for (size_t k = 0; k < 2 * kLanes; ++k) {
+        positions_[listed + k] = position + (darts[k] & within);
+        offsets_[listed + k] = offset;
+      }
+      const bool is_crowded = counts[i] > kMost;
       listed += is_crowded ? 0 : counts[i];
       crowded[crowded_count] = uint8_t(i);
       crowded_count += is_crowded;
@@ -133,40 +140,58 @@ class Painter {
     return listed;
   }
 
-  // DenseStarts, for kLanes chunks at a time.
+  // DenseStarts, for all queued chunks at once. Starts in long rows are marked here.
   DROPBLOCK_INLINE size_t ListDenseStarts() {
-    size_t listed = 0;
-    for (uint32_t first = 0; first < queued_; first += kLanes) {
-      uint32_t below[kLanes] = {}, undecided[kLanes];
-      for (uint32_t& word : undecided) word = ~0u;
-      uint32_t threshold = law_.threshold, any_undecided = 1;
-      for (uint32_t index = 0; threshold && any_undecided; ++index, threshold <<= 4) {
-        draw_(counters_, first, first + kLanes, index, tile_.key, &draws_);
-        any_undecided = 0;
-#pragma omp simd reduction(| : any_undecided)
-        for (size_t lane = 0; lane < kLanes; ++lane) {
-          const size_t i = first + lane;
-          Comparison comparison{below[lane], undecided[lane]};
-          comparison.Feed({draws_.x[i], draws_.y[i], draws_.z[i], draws_.w[i]}, threshold);
-          below[lane] = comparison.below;
-          undecided[lane] = comparison.undecided;
-          any_undecided |= comparison.undecided;
-        }
+    Draws& draws = draws_[0];
+    uint32_t below[kBatch] = {}, undecided[kBatch];
+    for (uint32_t i = 0; i < kBatch; ++i) undecided[i] = i < queued_ ? ~0u : 0;
+    uint32_t threshold = law_.threshold, any_undecided = 1;
+    for (uint32_t index = 0; threshold && any_undecided; ++index, threshold <<= 4) {
+      draw_(counters_, queued_, index, tile_.key, &draws);
+      any_undecided = 0;
+      for (size_t i = 0; i < kBatch; ++i) {
+        Comparison comparison{below[i], undecided[i]};
+        comparison.Feed({draws.x[i], draws.y[i], draws.z[i], draws.w[i]}, threshold);
+        below[i] = comparison.below;
+        undecided[i] = comparison.undecided;
+        any_undecided |= comparison.undecided;
       }
-      for (uint32_t i = first; i < Min(first + kLanes, queued_); ++i) {
-        const uint32_t position = counters_.chunk[i] * 32, offset = unit_offsets_[i];
-        if (geometry_.PositionsAreCells()) {
-          MarkWord(offset + position,
-                   below[i - first] & LowBits(geometry_.unit_positions - position));
-          continue;
-        }
-        for (uint32_t starts = below[i - first]; starts; starts &= starts - 1) {
-          positions_[listed] = position + LowestSetBit(starts);
-          offsets_[listed++] = offset;
+    }
+    // Rows of a few positions hold too few starts to be worth moving together.
+    const bool by_rows = geometry_.position_stride == 1 &&
+                         (geometry_.wrap_count == 0 || geometry_.wraps[0].period.value >= 16);
+    size_t listed = 0;
+    for (uint32_t i = 0; i < queued_; ++i) {
+      const uint32_t position = counters_.chunk[i] * 32, offset = unit_offsets_[i];
+      if (by_rows) {
+        MarkRows(offset, position, below[i] & LowBits(geometry_.unit_positions - position));
+        continue;
+      }
+      // Writing a few too many is cheaper than a branch on their number.
+      size_t at = listed;
+      listed += __builtin_popcount(below[i]);
+      for (uint32_t starts = below[i]; starts; at += kLanes) {
+        DROPBLOCK_UNROLL
+        for (size_t k = 0; k < kLanes; ++k, starts &= starts - 1) {
+          positions_[at + k] = position + LowestSetBit(starts | 1u << 31);
+          offsets_[at + k] = offset;
         }
       }
     }
     return listed;
+  }
+
+  // The starts of one row of positions are adjacent cells too.
+  DROPBLOCK_INLINE void MarkRows(uint32_t offset, uint32_t position, uint64_t starts) {
+    if (geometry_.wrap_count == 0) return MarkWord(offset + position, starts);
+    const Divisor row = geometry_.wraps[0].period;
+    for (uint32_t length = (row.Divide(position) + 1) * row.value - position; starts;
+         length = row.value) {
+      length = Min(length, 32u);
+      MarkWord(offset + geometry_.CellOf(position, geometry_.wrap_count), starts & LowBits(length));
+      starts >>= length;
+      position += length;
+    }
   }
 
   // Marks 32 adjacent cells, of which some may lie before the origin.
@@ -178,14 +203,27 @@ class Painter {
 
   DROPBLOCK_INLINE void Mark(size_t listed) {
     const uint32_t miss = 64 * words_;
-    for (size_t i = 0; i < listed; ++i) {
-      const uint32_t cell = offsets_[i] + geometry_.CellOf(positions_[i]);
-      positions_[i] = Min(cell | (0 - uint32_t(positions_[i] >= geometry_.unit_positions)), miss);
+    // A loop for each number of wraps, so that each vectorises.
+    DROPBLOCK_UNROLL
+    for (uint32_t wraps = 0; wraps <= 3; ++wraps) {
+      if (wraps != geometry_.wrap_count) continue;
+      for (size_t i = 0; i < listed; ++i) {
+        const uint32_t cell = offsets_[i] + geometry_.CellOf(positions_[i], wraps);
+        const uint32_t past_the_end = 0 - uint32_t(positions_[i] >= geometry_.unit_positions);
+        positions_[i] = Min(cell | past_the_end, miss);
+      }
     }
     uint64_t* marks = marks_;
-    for (size_t i = 0; i < listed; ++i) {
+    const auto mark = [&](size_t i) {
       marks[positions_[i] / 64] |= uint64_t{1} << positions_[i] % 64;
+    };
+    // Neighbours in the list often share a word, and would wait for each other.
+    const size_t part = listed / 8;
+    for (size_t i = 0; i < part; ++i) {
+      DROPBLOCK_UNROLL
+      for (size_t k = 0; k < 8; ++k) mark(k * part + i);
     }
+    for (size_t i = 8 * part; i < listed; ++i) mark(i);
   }
 
   // Repeats every mark along one axis, doubling the copies in each sweep. A mark stands only
@@ -208,8 +246,6 @@ class Painter {
     }
   }
 
-  using Lanes = uint32_t __attribute__((vector_size(4 * kLanes)));
-
   const Tile tile_;
   const Geometry geometry_;
   const Law law_;
@@ -221,7 +257,7 @@ class Painter {
   uint32_t queued_ = 0;
   Counters counters_{};
   uint32_t unit_offsets_[kBatch];  // a unit's first cell minus the origin, wrapped if negative
-  Draws draws_{};
+  Draws draws_[2] = {};
   uint32_t positions_[32 * kBatch], offsets_[32 * kBatch];
 };
 

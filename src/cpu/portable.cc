@@ -3,9 +3,9 @@
 namespace dropblock::cpu {
 namespace {
 
-void DrawEach(const Counters& counters, uint32_t begin, uint32_t end, uint32_t index, uint64_t key,
+void DrawEach(const Counters& counters, uint32_t count, uint32_t index, uint64_t key,
               Draws* draws) {
-  for (size_t i = begin; i < end; ++i) {
+  for (size_t i = 0; i < count; ++i) {
     const Words words =
         Philox({counters.chunk[i], index, counters.stream_low[i], counters.stream_high[i]}, key);
     draws->x[i] = words.x;
@@ -17,6 +17,8 @@ void DrawEach(const Counters& counters, uint32_t begin, uint32_t end, uint32_t i
 
 void Paint(const Tile& tile) { Painter(tile, DrawEach).Paint(); }
 
+void Transpose(const Transposition& job) { Transposer(job).Run(); }
+
 void Apply(const Stretch& stretch) {
   WithType(stretch.pass.dtype,
            [&](auto type) { ApplyCells<decltype(type)>(stretch, stretch.begin, stretch.end); });
@@ -25,7 +27,7 @@ void Apply(const Stretch& stretch) {
 }  // namespace
 
 const Kernels* PortableKernels() {
-  static const Kernels kernels{"portable", Paint, CountKept, Apply};
+  static const Kernels kernels{"portable", Paint, Transpose, CountKept, Apply};
   return &kernels;
 }
 

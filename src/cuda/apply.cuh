@@ -7,94 +7,94 @@
 
 namespace dropblock::cuda {
 
-#ifndef APPLY_THREADS
-#define APPLY_THREADS 256
-#endif
-#ifndef APPLY_LOADS
-#define APPLY_LOADS 4
-#endif
-#ifndef HINTS
-#define HINTS 0
-#endif
-constexpr uint32_t kApplyThreads = APPLY_THREADS;
-
-// Loads that each thread has in flight.
+// Small blocks that each move 4 KB sweep memory in order, and measure fastest: with two or four
+// 16-byte loads a thread, or 512 threads, the pass takes 2 to 5% longer. Single cells need several
+// loads in flight.
+constexpr uint32_t kApplyThreads = 256;
 template <int kWidth>
-constexpr uint32_t kLoads = kWidth == 1 ? 8 : APPLY_LOADS;
+constexpr uint32_t kLoads = kWidth == 1 ? 8 : 1;
 
 template <typename T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// A thread's cells stay raw bits until the mask's load is under way too: taking them apart any
+// sooner would wait for one trip to memory before starting the other.
 template <typename T, int kWidth>
-struct alignas(sizeof(T) * kWidth) Vector {
-  T cells[kWidth];
+using Raw = std::conditional_t<kWidth == 1, T, uint4>;
+
+template <typename T, int kWidth>
+struct Cells {
+  T at[kWidth];
 };
 
-template <typename V>
-__device__ __forceinline__ V LoadV(const V* from) {
-  if constexpr (sizeof(V) == 16 && (HINTS & 1)) return BitCast<V>(__ldcs((const uint4*)from));
-  else if constexpr (sizeof(V) == 16) return BitCast<V>(*(const uint4*)from);
-  else return *from;
-}
-template <typename V>
-__device__ __forceinline__ void StoreV(V* to, V v) {
-  if constexpr (sizeof(V) == 16 && (HINTS & 2)) __stcs((uint4*)to, BitCast<uint4>(v));
-  else if constexpr (sizeof(V) == 16) *(uint4*)to = BitCast<uint4>(v);
-  else *to = v;
+// Whether it is not the mark of the identity. Most cards are slow to compare doubles.
+__device__ __forceinline__ bool IsScale(double scale) { return __double2hiint(scale) >= 0; }
+
+// `bits` starts at the bit of `cell`, the first of `kWidth`.
+template <typename T, int kWidth, bool kOneScale, bool kAccumulate>
+__device__ __forceinline__ Raw<T, kWidth> Scale(const State& state, uint32_t cell, uint32_t bits,
+                                                double first_scale, Raw<T, kWidth> in,
+                                                const Raw<T, kWidth>* out) {
+  auto cells = BitCast<Cells<T, kWidth>>(in);
+  Cells<T, kWidth> old;
+  if (kAccumulate) old = BitCast<Cells<T, kWidth>>(*out);
+  Wide<T> scale = Wide<T>(first_scale);
+  if (!IsScale(first_scale)) scale = 1;
+  uint32_t group = 0, group_end = 0;
+  if (!kOneScale && IsScale(first_scale)) {
+    group = state.group_cells.Divide(cell);
+    group_end = (group + 1) * state.group_cells.value;
+    scale = state.Scales()[group];
+  }
+  Wide<T> values[kWidth];
+#pragma unroll
+  for (int k = 0; k < kWidth; ++k) values[k] = Wide<T>(cells.at[k]) * scale;
+  if (!kOneScale && IsScale(first_scale) &&
+      group_end - cell < kWidth) {  // a sample ends among these cells
+#pragma unroll
+    for (int k = 1; k < kWidth; ++k) {
+      values[k] =
+          Wide<T>(cells.at[k]) * Wide<T>(state.Scales()[state.group_cells.Divide(cell + k)]);
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < kWidth; ++k) {
+    const Wide<T> value = bits >> k & 1 ? values[k] : 0;
+    cells.at[k] = T(kAccumulate ? Wide<T>(old.at[k]) + value : value);
+  }
+  return BitCast<Raw<T, kWidth>>(cells);
 }
 
 // `kCount` vectors of `kWidth` cells, a thread block's width apart, from vector `first` on.
 template <typename T, int kWidth, int kCount, bool kOneScale, bool kAccumulate>
 __device__ __forceinline__ void ApplyVectors(const State& state, const Pass& pass, bool keep,
                                              uint32_t first, uint32_t end) {
-  using V = Vector<T, kWidth>;
-  const V* in = static_cast<const V*>(pass.in) + first;
-  V* out = static_cast<V*>(pass.out) + first;
+  using Vector = Raw<T, kWidth>;
+  const Vector* in = static_cast<const Vector*>(pass.in) + first;
+  Vector* out = static_cast<Vector*>(pass.out) + first;
   const auto inside = [&](int i) { return first + i * kApplyThreads < end; };
+  const auto cell = [&](int i) { return (first + i * kApplyThreads) * kWidth; };
 
   // The data does not depend on the mask, so its loads start while the mask is being painted.
-  V values[kCount];
+  Vector values[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (inside(i)) values[i] = LoadV(in + i * kApplyThreads);
+    if (inside(i)) values[i] = in[i * kApplyThreads];
   }
   AwaitPrevious();
-  const bool identity = keep || state.header->identity;
-
-  if (kAccumulate || !identity) {
-    uint32_t bits[kCount];
+  const double scale = keep ? kIdentity : state.Scales()[0];
+  uint32_t words[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const uint32_t cell = (first + i * kApplyThreads) * kWidth;
-      bits[i] = inside(i) && !identity ? state.Mask()[cell / 32] >> cell % 32 : ~0u;
-    }
-    Wide<T> scale = kOneScale && !identity ? state.Scales()[0] : 1;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (!inside(i)) continue;
-      V old;
-      if (kAccumulate) old = out[i * kApplyThreads];
-      uint32_t group = 0, group_end = 0;
-      const uint32_t cell = (first + i * kApplyThreads) * kWidth;
-      if (!kOneScale && !identity) {
-        group = state.group_cells.Divide(cell);
-        group_end = (group + 1) * state.group_cells.value;
-        scale = state.Scales()[group];
-      }
-#pragma unroll
-      for (int k = 0; k < kWidth; ++k) {
-        if (!kOneScale && k > 0 && cell + k == group_end) {
-          scale = state.Scales()[++group];
-          group_end += state.group_cells.value;
-        }
-        const Wide<T> value = bits[i] >> k & 1 ? Wide<T>(values[i].cells[k]) * scale : 0;
-        values[i].cells[k] = T(kAccumulate ? Wide<T>(old.cells[k]) + value : value);
-      }
-    }
-  }
+  for (int i = 0; i < kCount; ++i)
+    words[i] = inside(i) && IsScale(scale) ? state.mask[cell(i) / 32] : ~0u;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (inside(i)) StoreV(out + i * kApplyThreads, values[i]);
+    if (!inside(i)) break;
+    if (kAccumulate || IsScale(scale)) {
+      values[i] = Scale<T, kWidth, kOneScale, kAccumulate>(
+          state, cell(i), words[i] >> cell(i) % 32, scale, values[i], out + i * kApplyThreads);
+    }
+    out[i * kApplyThreads] = values[i];
   }
 }
 
@@ -105,22 +105,22 @@ __global__ void __launch_bounds__(kApplyThreads) Apply(State state, Pass pass, b
   ApplyVectors<T, kWidth, kLoads<kWidth>, kOneScale, kAccumulate>(
       state, pass, keep, blockIdx.x * kApplyThreads * kLoads<kWidth> + threadIdx.x, vectors);
   if (blockIdx.x != 0) return;
-  if (keep && threadIdx.x == 0) state.header->identity = 1;
+  if (keep && threadIdx.x == 0) state.Scales()[0] = kIdentity;
   if (kWidth > 1) {
     ApplyVectors<T, 1, 1, kOneScale, kAccumulate>(state, pass, keep, vectors * kWidth + threadIdx.x,
                                                   state.cells);
   }
 }
 
-// `out` is MXNet's own allocation or a user's slice, so this assumes no alignment.
+// `out` may be a user's slice, so this assumes no alignment.
 template <typename T>
 __global__ void __launch_bounds__(kApplyThreads) UnpackMask(State state, T* out) {
-  const bool identity = state.header->identity;
+  const bool identity = state.IsIdentity();
 #pragma unroll
   for (uint32_t i = 0; i < kLoads<1>; ++i) {
     const uint32_t cell = (blockIdx.x * kLoads<1> + i) * kApplyThreads + threadIdx.x;
     if (cell >= state.cells) return;
-    out[cell] = T(identity || state.Mask()[cell / 32] >> cell % 32 & 1 ? 1.0f : 0.0f);
+    out[cell] = T(identity || state.mask[cell / 32] >> cell % 32 & 1 ? 1.0f : 0.0f);
   }
 }
 

@@ -4,12 +4,9 @@
 
 #include "cuda/apply.cuh"
 #include "cuda/paint.cuh"
-#include "cuda/prepare.cuh"
+#include "cuda/transpose.cuh"
 
 namespace dropblock::cuda {
-
-struct Tune { int tiles_per_sm = 4, max_tile = 8192, prefetch_mb = 0, mode = 128, when = 0, skip_apply = 0; } tune;
-
 namespace {
 
 enum class Strategy { kAuto, kSerial, kSmallTiles };
@@ -17,7 +14,7 @@ std::atomic<Strategy> strategy{Strategy::kAuto};
 
 struct Gpu {
   int device = -1;
-  int multiprocessors, l2_bytes;
+  int multiprocessors;
   bool can_overlap;
 };
 
@@ -28,10 +25,9 @@ const Gpu& CurrentGpu() {
   Check(cudaGetDevice(&gpu.device));
   if (gpu.device != known.device) {
     Check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, gpu.device));
-    Check(cudaDeviceGetAttribute(&gpu.l2_bytes, cudaDevAttrL2CacheSize, gpu.device));
     // The code in use decides, not the card: Hopper may be running PTX for an older one.
     cudaFuncAttributes code;
-    Check(cudaFuncGetAttributes(&code, Prepare));
+    Check(cudaFuncGetAttributes(&code, ScaleEachSample));
     gpu.can_overlap = code.ptxVersion >= 90;
     known = gpu;
   }
@@ -40,16 +36,20 @@ const Gpu& CurrentGpu() {
 
 uint32_t TileWords(const Geometry& geometry, const Gpu& gpu) {
   if (strategy == Strategy::kSmallTiles) return 4;
-  const uint32_t words = CeilDiv<uint32_t>(State::MaskWords(geometry.cells), gpu.multiprocessors * tune.tiles_per_sm);
-  return CeilDiv(Min<uint32_t>(Max(words, 256u), tune.max_tile), 32u) * 32;
+  // A word a thread at least; at most, with the board, the 48 KB of shared memory that all cards
+  // have.
+  constexpr uint32_t kFewest = kPaintThreads, kMost = 8192;
+  const uint32_t words =
+      CeilDiv(State::MaskWords(geometry.cells), gpu.multiprocessors * kTilesPerMultiprocessor);
+  return CeilDiv(Min(Max(words, kFewest), kMost), 32u) * 32;
 }
 
 template <typename T, int kWidth>
 void LaunchApplyAs(const Queue& queue, const State& state, const Pass& pass, bool keep) {
-  const auto kernel = state.HasOneScale() ? (pass.accumulate ? Apply<T, kWidth, true, true>
-                                                             : Apply<T, kWidth, true, false>)
-                                          : (pass.accumulate ? Apply<T, kWidth, false, true>
-                                                             : Apply<T, kWidth, false, false>);
+  const auto kernel =
+      state.HasOneScale()
+          ? (pass.accumulate ? Apply<T, kWidth, true, true> : Apply<T, kWidth, true, false>)
+          : (pass.accumulate ? Apply<T, kWidth, false, true> : Apply<T, kWidth, false, false>);
   queue.Launch(kernel, CeilDiv(state.cells, kApplyThreads * kLoads<kWidth> * kWidth), kApplyThreads,
                0, state, pass, keep);
 }
@@ -68,29 +68,46 @@ Queue InOrder(void* stream) { return {static_cast<cudaStream_t>(stream), false};
 
 void Drop(const Draw& draw, const State& state, const Pass& pass, void* stream) {
   const Gpu& gpu = CurrentGpu();
-  const Law law = draw.rate_array ? Law{} : SolveLaw(draw.plane, float(draw.rate));
   Queue queue = InOrder(stream);
-  queue.Launch(Prepare, 1, kPrepareThreads, 0, draw, law, state.header);
+  Workspace& workspace = Workspace::Of(gpu.device, queue.stream);
+  const bool transposed = draw.tensor.IsPaintedTransposed();
+  const Geometry geometry = MakeGeometry(draw.tensor, draw.sample_offset);
+  PaintJob job{draw, geometry, MakePlane(draw.tensor, draw.calibrate), Brush(geometry), state};
+  job.mask = transposed ? draw.scratch : state.mask;
+  if (draw.rate_array) {
+    job.slot = workspace.SlotFor(job.plane, draw.rate_array);
+  } else {
+    job.law = SolveLaw(job.plane, float(draw.rate));
+  }
+  const Transposition transposition(draw.tensor);
+  if (transposed && !transposition.FillsWords()) {
+    Check(cudaMemsetAsync(state.mask, 0, 4 * size_t{State::MaskWords(state.cells)}, queue.stream));
+  }
+  job.tally = workspace.Tally();
+  job.tile_words = TileWords(geometry, gpu);
+  job.list_capacity = strategy == Strategy::kSmallTiles ? 5 : kListCapacity;
+  queue.Launch(job.brush.IsNested() ? Paint<true> : Paint<false>,
+               CeilDiv(State::MaskWords(state.cells), job.tile_words), kPaintThreads,
+               4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
 
   queue.overlap = gpu.can_overlap && strategy != Strategy::kSerial;
-  const uint32_t tile_words = TileWords(draw.geometry, gpu);
-  const Prefetch prefetch{static_cast<const char*>(pass.in), uint32_t(Min<size_t>(state.cells * SizeOf(pass.dtype), size_t(tune.prefetch_mb) << 20)), tune.mode};
-  queue.Launch(draw.geometry.run <= 32 ? Paint<true> : Paint<false>,
-               CeilDiv(State::MaskWords(state.cells), tile_words), kPaintThreads,
-               4 * (tile_words + 2 * kMarginWords), draw.geometry, state, draw.normalize,
-               tile_words, prefetch, tune.when);
+  if (transposed) {
+    queue.Launch(transposition.FillsWords() ? Transpose<true> : Transpose<false>,
+                 CeilDiv(transposition.tasks, kTransposeThreads), kTransposeThreads, 0,
+                 transposition, job.mask, state);
+  }
   if (!state.HasOneScale()) {
     // About eight mask words a thread.
     const uint32_t threads = Min(CeilDiv(state.group_cells.value, 32u * 32 * 8) * 32, 1024u);
     queue.Launch(ScaleEachSample, state.Groups(), threads, 0, state);
   }
-  if (!tune.skip_apply) LaunchApply(queue, state, pass, false);
+  LaunchApply(queue, state, pass, false);
 }
 
 void Keep(const State& state, const Pass& pass, void* stream) {
   if (pass.in != pass.out) return LaunchApply(InOrder(stream), state, pass, true);
-  Check(cudaMemsetAsync(&state.header->identity, 1, sizeof(Header::identity),
-                        static_cast<cudaStream_t>(stream)));
+  constexpr int kNegativeByte = 0xBF;
+  Check(cudaMemsetAsync(state.Scales(), kNegativeByte, sizeof(double), InOrder(stream).stream));
 }
 
 void Replay(const State& state, const Pass& pass, void* stream) {

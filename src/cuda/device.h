@@ -10,8 +10,8 @@ namespace dropblock::cuda {
 // Its generators are cuRAND's Philox4x32-10 states. Calls only enqueue work on their stream.
 extern const Device kDevice;
 
-// For tests: "auto", "serial" (no overlap between kernels, as before Hopper) or "small-tiles".
-// False for any other name.
+// For tests: "auto", "serial" (no overlap between kernels, as before Hopper) or "small-tiles"
+// (which also overflow their list of darts). False for any other name.
 bool ForceStrategy(std::string_view name);
 
 }  // namespace dropblock::cuda

@@ -17,11 +17,11 @@ inline void Check(cudaError_t error) {
   const bool unsupported = error == cudaErrorNoKernelImageForDevice ||
                            error == cudaErrorInsufficientDriver ||
                            error == cudaErrorUnsupportedPtxVersion;
-  throw std::runtime_error(
-      std::string("GPUDropblock: CUDA reports: ") + cudaGetErrorString(error) +
-      (unsupported ? ". This build does not cover the card or its driver: reinstall "
-                     "mxnet_dropblock with an nvcc that does first on PATH"
-                   : ""));
+  throw std::runtime_error(std::string("GPUDropblock: CUDA reports: ") + cudaGetErrorString(error) +
+                           (unsupported
+                                ? ". This build does not cover the card or its driver: reinstall "
+                                  "mxnet_dropblock with an nvcc that does first on PATH"
+                                : ""));
 }
 
 // Where kernels go. From Hopper on, one may start while its predecessor still runs.
@@ -40,7 +40,7 @@ struct Queue {
     const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &early, overlap};
     Check(cudaLaunchKernelEx(&config, kernel, arguments...));
 #else
-    kernel<<<blocks, threads, shared_bytes, stream>>>(arguments...);
+    kernel<<<blocks, threads, shared_bytes, stream> > >(arguments...);
     Check(cudaGetLastError());
 #endif
   }
@@ -58,9 +58,17 @@ __device__ __forceinline__ void AwaitPrevious() {
 #endif
 }
 
+__device__ __forceinline__ void FetchIntoL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // The sum over a block of whole warps, in thread 0. `*shared` must be zero, behind a barrier.
 __device__ __forceinline__ uint32_t SumOverBlock(uint32_t value, uint32_t* shared) {
+#if __CUDA_ARCH__ >= 800
+  value = __reduce_add_sync(~0u, value);
+#else
   for (int distance = 16; distance; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+#endif
   if (threadIdx.x % 32 == 0) atomicAdd(shared, value);
   __syncthreads();
   return *shared;

@@ -1,200 +1,167 @@
-// Builds the mask, a tile per thread block in shared memory, and the scales.
+// The kernels that fill the state: the mask, a tile per thread block, and the scales.
 #pragma once
 
-#include "core/starts.h"
-#include "core/tile.h"
-#include "cuda/launch.cuh"
+#include "cuda/darts.cuh"
+#include "cuda/workspace.cuh"
 
 namespace dropblock::cuda {
 
-#ifndef PAINT_THREADS
-#define PAINT_THREADS 256
+// Blocks that share a multiprocessor, and hide each other's barriers. With fewer than 4, small
+// blocks paint slower; with more than 5, they no longer fit at once.
+constexpr uint32_t kTilesPerMultiprocessor = 4;
+#if __CUDA_ARCH__ == 750
+constexpr uint32_t kResidentTiles = 4;  // Turing holds only 1024 threads
+#else
+constexpr uint32_t kResidentTiles = 5;
 #endif
-constexpr uint32_t kPaintThreads = PAINT_THREADS;
-// Spare words on each side of a tile spare short runs any clipping. Four keep it aligned.
-constexpr uint32_t kMarginWords = 4;
 
-// A tile of dropped cells in shared memory. Cells are counted from its start, and may miss it.
-struct Canvas {
-  uint32_t* words;
-  int cells;
-
-  // ORs in 32 cells.
-  __device__ __forceinline__ void Stamp(int cell, uint32_t pattern) const {
-    if (uint32_t(cell) + 32 >= uint32_t(cells) + 32) return;
-    atomicOr(words + (cell >> 5), __funnelshift_l(0, pattern, cell));
-    const uint32_t spill = __funnelshift_l(pattern, 0, cell);
-    if (spill) atomicOr(words + (cell >> 5) + 1, spill);
-  }
-
-  __device__ __forceinline__ void Fill(int cell, int length) const {
-    const int begin = max(cell, 0), end = min(cell + length, cells);
-    if (begin >= end) return;
-    uint32_t bits = ~0u << (begin & 31);
-    int word = begin >> 5;
-#pragma unroll 1
-    for (; word < (end - 1) >> 5; ++word, bits = ~0u) atomicOr(words + word, bits);
-    atomicOr(words + word, bits & ~0u >> (-end & 31));
-  }
+struct PaintJob {
+  Draw draw;
+  Geometry geometry;
+  Plane plane;
+  Brush brush;
+  State state;
+  uint32_t* mask;        // the state's, or scratch
+  Law law;               // of `draw.rate`
+  Workspace::Slot slot;  // for `draw.rate_array`
+  unsigned long long* tally;
+  uint32_t tile_words;  // a multiple of 4
+  uint32_t list_capacity;
 };
 
-// Paints every `slices`-th repeat of the block's outermost loop, from `slice` on.
-template <bool kShortRun>
-__device__ __forceinline__ void PaintBlock(const Geometry& geometry, const Canvas& canvas, int cell,
-                                           uint32_t slice, uint32_t slices) {
-  if (cell >= canvas.cells || cell + int(geometry.reach) < 0) return;
-  const uint32_t pattern = LowBits(geometry.run);
-  const auto paint_run = [&](int at) {
-    kShortRun ? canvas.Stamp(at, pattern) : canvas.Fill(at, geometry.run);
-  };
-  const Steps outer = geometry.repeats[0], middle = geometry.repeats[1];
-  const Steps inner = geometry.repeats[2];
-  if (inner.count == 1) {
-#pragma unroll 1
-    for (uint32_t i = slice; i < outer.count; i += slices) paint_run(cell + i * outer.stride);
-    return;
-  }
-#pragma unroll 1
-  for (uint32_t i = slice; i < outer.count; i += slices) {
-#pragma unroll 1
-    for (uint32_t j = 0; j < middle.count; ++j) {
-      const int row = cell + i * outer.stride + j * middle.stride;
-      if (row >= canvas.cells || row + int((inner.count - 1) * inner.stride + geometry.run) <= 0) {
-        continue;
-      }
-#pragma unroll 1
-      for (uint32_t k = 0; k < inner.count; ++k) paint_run(row + k * inner.stride);
-    }
-  }
-}
-
-// A thread takes a chunk. Where chunks are few, several threads draw the same one and share out
-// the rows of its blocks.
-template <bool kShortRun>
-__device__ __forceinline__ void PaintTile(const Geometry& geometry, const Law& law, uint64_t key,
-                                          uint32_t begin, const Canvas& canvas) {
-  const TileSpans spans = SpansOfTile(geometry, law.chunk_bits, begin, begin + canvas.cells);
-  const uint32_t head_size = spans.head.Size(), size = head_size + spans.rest.Size();
-  if (size == 0) return;
-  const uint32_t slices = Max(Min(kPaintThreads / size, geometry.repeats[0].count), 1u);
-  const uint32_t slice = threadIdx.x % slices;
-#pragma unroll 1
-  for (uint32_t item = threadIdx.x / slices; item < size; item += kPaintThreads) {
-    const Span span = item < head_size ? spans.head : spans.rest;
-    const uint32_t index = item < head_size ? item : item - head_size;
-    const uint32_t row = index / span.line_chunks, unit_index = row / span.lines;
-    const uint32_t unit = span.first_unit + unit_index;
-    const ChunkSource source{
-        key, geometry.StreamOf(unit),
-        span.FirstChunk(geometry, law.chunk_bits, row - unit_index * span.lines) +
-            (index - row * span.line_chunks)};
-    const int offset = unit * geometry.unit_cells.value - begin;
-    if (law.regime == Regime::kDense && geometry.PositionsAreCells()) {
-      const uint32_t first = 32 * source.chunk;
-      canvas.Stamp(offset + first,
-                   DenseStarts(source, law.threshold) & LowBits(geometry.unit_positions - first));
-      continue;
-    }
-    ForEachStart(law, source, [&](uint32_t position) {
-      if (position >= geometry.unit_positions) return;
-      PaintBlock<kShortRun>(geometry, canvas, offset + geometry.CellOf(position), slice, slices);
-    });
-  }
-}
-
-// The front of the tensor, which is fetched into the L2 cache while the mask is painted: memory
-// would otherwise be idle.
-struct Prefetch {
-  const char* data;
-  uint32_t bytes;
-  int mode;
-
-  __device__ __forceinline__ void Issue() const {
-    const uint32_t thread = blockIdx.x * kPaintThreads + threadIdx.x;
-    const uint32_t threads = gridDim.x * kPaintThreads;
-#if __CUDA_ARCH__ >= 900
-    if (mode >= 1024) {
-      if (threadIdx.x == kPaintThreads - 1)
-      for (uint32_t at = blockIdx.x * mode; at + mode <= bytes; at += gridDim.x * mode) {
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data + at), "r"(mode));
-      }
-      return;
-    }
-#endif
-    for (uint32_t at = thread * mode; at < bytes; at += threads * mode) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(data + at));
-    }
-  }
+// The fields of curandStatePhilox4_32_10_t, whose header not every toolkit has.
+struct CurandState {
+  unsigned long long counter_low;
+  uint32_t counter_high[2];
+  Words output;
+  uint64_t key;
 };
 
-// `tile_words` is a multiple of 4. The last block to finish writes the scale, if there is one only.
-template <bool kShortRun>
-__global__ void __launch_bounds__(kPaintThreads)
-    Paint(Geometry geometry, State state, Normalize normalize, uint32_t tile_words,
-          Prefetch prefetch, int when) {
-  extern __shared__ uint4 tile[];
-  __shared__ Header header;
-  __shared__ uint32_t block_sum;
-  LetNextStart();
-  if (when == 0) prefetch.Issue();
-  const uint32_t first_word = blockIdx.x * tile_words, begin = 32 * first_word;
-  const uint32_t vectors = Min(tile_words, State::MaskWords(state.cells) - first_word) / 4;
-  const Canvas canvas{reinterpret_cast<uint32_t*>(tile) + kMarginWords,
-                      int(Min(32 * tile_words, state.cells - begin))};
-  for (uint32_t i = threadIdx.x; i < vectors + kMarginWords / 2; i += kPaintThreads) tile[i] = {};
-  if (threadIdx.x == 0) block_sum = 0;
-
-  AwaitPrevious();
-  if (threadIdx.x < sizeof(Header) / 4) {
-    reinterpret_cast<uint32_t*>(&header)[threadIdx.x] =
-        reinterpret_cast<const uint32_t*>(state.header)[threadIdx.x];
+// For a whole warp. The inverted word keeps these draws apart from those of other operators.
+__device__ __forceinline__ uint64_t ReadKey(const Draw& draw) {
+  unsigned long long key = 0;
+  if (threadIdx.x < draw.generator_count) {
+    const CurandState state = *static_cast<const CurandState*>(draw.generators[threadIdx.x]);
+    const Words words = Philox({uint32_t(state.counter_low), uint32_t(state.counter_low >> 32),
+                                state.counter_high[0], ~state.counter_high[1]},
+                               state.key);
+    key = uint64_t{words.y} << 32 | words.x;
   }
-  __syncthreads();
-  if (when == 1) prefetch.Issue();
-  if (header.identity) return;
-  const Regime regime = header.law.regime;
-  if (regime == Regime::kSparse || regime == Regime::kDense) {
-    PaintTile<kShortRun>(geometry, header.law, header.key, begin, canvas);
+  for (int distance = kMaxGenerators / 2; distance; distance /= 2) {
+    key += __shfl_xor_sync(~0u, key, distance);
   }
-  __syncthreads();
+  return draw.seed + key;
+}
 
-  const uint32_t live = regime == Regime::kEverything ? 0 : ~0u;
+__device__ __forceinline__ double ReadRate(const Draw& draw) {
+  const void* array = draw.rate_array;
+  if (!array) return draw.rate;
+  return ClampRate(draw.rate_dtype == DType::kFloat32 ? *static_cast<const float*>(array)
+                   : draw.rate_dtype == DType::kFloat64
+                       ? *static_cast<const double*>(array)
+                       : __half2float(*static_cast<const __half*>(array)));
+}
+
+// Writes the complement of a tile of dropped cells, and returns this thread's count of kept ones.
+__device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells, uint4* mask) {
   uint32_t kept = 0;
-  for (uint32_t i = threadIdx.x; i < vectors; i += kPaintThreads) {
-    const uint4 dropped = tile[kMarginWords / 4 + i];
-    uint4 bits{~dropped.x & live, ~dropped.y & live, ~dropped.z & live, ~dropped.w & live};
-    const int left = canvas.cells - 128 * i;
-    if (left < 128) {
-      bits = {bits.x & LowBits(left), bits.y & LowBits(max(left - 32, 0)),
-              bits.z & LowBits(max(left - 64, 0)), bits.w & LowBits(max(left - 96, 0))};
-    }
-    reinterpret_cast<uint4*>(state.Mask() + first_word)[i] = bits;
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; 128 * i < cells; i += kPaintThreads) {
+    const uint4 dropped = tile[i], bits{~dropped.x, ~dropped.y, ~dropped.z, ~dropped.w};
+    mask[i] = bits;
     kept += __popc(bits.x) + __popc(bits.y) + __popc(bits.z) + __popc(bits.w);
   }
-  if (!state.HasOneScale()) return;
-  kept = SumOverBlock(kept, &block_sum);
-  if (threadIdx.x == 0) {
-    // One atomic counts the blocks in its high half and the kept cells in its low half.
-    const unsigned long long before = atomicAdd(&state.header->tally, 1ull << 32 | kept);
-    if (before >> 32 == gridDim.x - 1) {
-      state.Scales()[0] = ScaleOf(normalize, header.rate, state.cells, uint32_t(before) + kept);
-    }
-  }
+  return kept;
 }
 
-// A block per sample.
+// The last block to get here writes the scale, and advances the generators that all have read.
+__device__ __forceinline__ void Finish(const PaintJob& job, double rate, uint32_t kept) {
+  // One atomic counts the blocks in its high half and the kept cells in its low half.
+  const unsigned long long before = atomicAdd(job.tally, 1ull << 32 | kept);
+  if (before >> 32 != gridDim.x - 1) return;
+  *job.tally = 0;
+#pragma unroll 1
+  for (int i = 0; i < job.draw.generator_count; ++i) {
+    atomicAdd(&static_cast<CurandState*>(job.draw.generators[i])->counter_low, 1);
+  }
+  job.state.Scales()[0] =
+      ScaleOf(job.draw.normalize, rate, job.state.cells, uint32_t(before) + kept);
+}
+
+// The bound leaves registers for the next kernel's first blocks.
+template <bool kNested>
+__global__ void __launch_bounds__(kPaintThreads, kResidentTiles) Paint(const PaintJob job) {
+  extern __shared__ uint4 tile_with_margins[];
+  __shared__ Board board;
+  __shared__ uint32_t block_sum;
+  // Started early, Transpose's few blocks would crowd onto the multiprocessors with most room.
+  if (job.mask == job.state.mask) LetNextStart();
+  const Geometry& geometry = job.geometry;
+  const uint32_t begin = 32 * blockIdx.x * job.tile_words;
+  const uint32_t cells = min(32 * job.tile_words, geometry.cells - begin);
+  const uint32_t warp = threadIdx.x / 32;
+
+  // The key, the rate and its law each wait on memory, so all three are asked for at once.
+  if (job.draw.rate_array && threadIdx.x < 3) {
+    FetchIntoL2(threadIdx.x == 0
+                    ? job.draw.rate_array
+                    : reinterpret_cast<char*>(job.slot.solved) + 128 * (threadIdx.x - 1));
+  }
+  if (warp == 0) {
+    const uint64_t key = ReadKey(job.draw);
+    if (threadIdx.x == 0) board.key = key, board.thrown = 0, block_sum = 0;
+  }
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; i < (job.tile_words + kWordsBefore + kWordsAfter) / 4;
+       i += kPaintThreads) {
+    tile_with_margins[i] = {};
+  }
+  const double rate = ReadRate(job.draw);
+  if (rate == 0) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
+    return;
+  }
+  if (job.draw.rate_array && blockIdx.x == 0) Solve(job.slot, job.plane, float(rate));
+  if (warp == 1 && job.draw.rate_array) ReadSolved(job.slot, float(rate), &board.law);
+  if (threadIdx.x == 32) {
+    if (!job.draw.rate_array) board.law = job.law;
+    const bool draws = board.law.regime == Regime::kSparse || board.law.regime == Regime::kDense;
+    board.spans =
+        draws ? SpansOfTile(geometry, board.law.chunk_bits, begin, begin + cells) : TileSpans{};
+  }
+  __syncthreads();
+
+  const uint4* tile = tile_with_margins + kWordsBefore / 4;
+  const Canvas canvas(tile, cells);
+  const bool everything = board.law.regime == Regime::kEverything;
+  if (everything || cells % 128) {
+    // The mask's padding counts as dropped.
+    for (uint32_t cell = (everything ? 0 : cells) + 32 * threadIdx.x;
+         cell < CeilDiv(cells, 128u) * 128; cell += 32 * kPaintThreads) {
+      canvas.Stamp(cell, ~0u);
+    }
+    __syncthreads();
+  }
+  TilePainter<kNested>{geometry, job.brush, board, canvas, begin, job.list_capacity}.Paint();
+
+  const uint32_t kept = SumOverBlock(
+      WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &block_sum);
+  if (threadIdx.x == 0) Finish(job, rate, kept);
+}
+
+// A block per sample. It replaces the scale that Paint wrote.
 __global__ void ScaleEachSample(State state) {
   __shared__ uint32_t block_sum;
   LetNextStart();
   if (threadIdx.x == 0) block_sum = 0;
   AwaitPrevious();
   __syncthreads();
-  if (state.header->identity) return;
+  if (state.IsIdentity()) return;
   const uint32_t size = state.group_cells.value, begin = blockIdx.x * size, end = begin + size;
   uint32_t kept = 0;
 #pragma unroll 4
   for (uint32_t word = begin / 32 + threadIdx.x; word <= (end - 1) / 32; word += blockDim.x) {
-    kept += __popc(state.Mask()[word] & BitsInRange(word, begin, end));
+    kept += __popc(state.mask[word] & BitsInRange(word, begin, end));
   }
   kept = SumOverBlock(kept, &block_sum);
   if (threadIdx.x == 0) state.Scales()[blockIdx.x] = ScaleOf(Normalize::kSample, 0, size, kept);

@@ -23,7 +23,8 @@ Text Trim(Text text) {
 std::string Quote(Text text) {
   constexpr size_t kLongest = 80;
   std::string quoted = "'";
-  for (char letter : text.substr(0, kLongest)) quoted += letter >= ' ' && letter <= '~' ? letter : '?';
+  for (char letter : text.substr(0, kLongest))
+    quoted += letter >= ' ' && letter <= '~' ? letter : '?';
   return quoted + (text.size() > kLongest ? "...'" : "'");
 }
 

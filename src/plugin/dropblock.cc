@@ -17,7 +17,8 @@ const Device& DeviceOf(const Call& call) {
 #else
   Refuse(
       "data is on a GPU, but mxnet_dropblock was built without CUDA. Put nvcc on PATH and rebuild: "
-      "DROPBLOCK_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir <its source folder>");
+      "DROPBLOCK_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir <its source "
+      "folder>");
 #endif
 }
 
@@ -32,7 +33,7 @@ std::optional<State> StateOf(const Array& state, const Array& data, bool per_sam
     Refuse("a state of shape " + FormatTuple(state.sizes) + " does not belong to data of shape " +
            FormatTuple(data.sizes));
   }
-  return State{static_cast<Header*>(state.data), cells, Divisor(cells / groups)};
+  return State{static_cast<uint32_t*>(state.data), cells, Divisor(cells / groups)};
 }
 
 Pass PassOf(const Call& call) {
@@ -56,7 +57,10 @@ class Forward : public Operator {
   }
 
   uint32_t HiddenOutputs() const override { return 1; }
-  bool NeedsGenerators() const override { return !options_.seed && MayDrop(); }
+  // With a seed they go unused, but still keep MXNet from capturing the call in a CUDA graph,
+  // which it could replay on another stream than the one whose workspace the call holds.
+  bool NeedsGenerators() const override { return MayDrop(); }
+  bool NeedsScratch() const override { return options_.ChannelsLast(); }
 
   bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const override {
     if (options_.use_rate) Unify("rate", inputs[1], Sizes{1});
@@ -112,10 +116,10 @@ class Forward : public Operator {
   bool PerSample() const { return options_.normalize == Normalize::kSample; }
 
   Draw DrawOf(const Call& call) const {
-    const Tensor tensor = options_.Describe(call.inputs[0].sizes);
     Draw draw{};
-    draw.geometry = MakeGeometry(tensor, options_.sample_offset);
-    draw.plane = MakePlane(tensor, options_.calibrate);
+    draw.tensor = options_.Describe(call.inputs[0].sizes);
+    draw.sample_offset = options_.sample_offset;
+    draw.calibrate = options_.calibrate;
     draw.normalize = options_.normalize;
     draw.rate = options_.rate;
     if (options_.use_rate) {
@@ -123,8 +127,10 @@ class Forward : public Operator {
       draw.rate_dtype = DType(call.inputs[1].type);
     }
     draw.seed = options_.seed.value_or(0);
-    draw.generator_count = Min<int>(call.generators.size(), kMaxGenerators);
+    draw.generator_count = options_.seed ? 0 : Min<int>(call.generators.size(), kMaxGenerators);
     std::copy_n(call.generators.begin(), draw.generator_count, draw.generators);
+    if (const size_t bytes = draw.ScratchBytes())
+      draw.scratch = static_cast<uint32_t*>(call.scratch(bytes));
     return draw;
   }
 
@@ -168,7 +174,8 @@ std::shared_ptr<const Operator> Parse(const Attributes& attributes) {
   return std::make_shared<Kind>(attributes);
 }
 
-constexpr char kDescription[] = R"(Applies DropBlock: zeroes random contiguous regions of each plane.
+constexpr char kDescription[] =
+    R"(Applies DropBlock: zeroes random contiguous regions of each plane.
 
 A plane is one channel of one sample. Each position at which a whole block fits starts a block
 independently, with a chance that makes `p` the expected fraction of cells dropped. The union of

@@ -1,6 +1,7 @@
 // An operator in plain terms. wheel.cc presents one to MXNet.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,7 @@ struct Call {
   bool on_gpu;
   void* stream;
   std::vector<void*> generators;  // one state from each of the device's generators
+  std::function<void*(size_t bytes)> scratch;
   std::vector<Array> inputs, outputs;
   std::vector<Request> requests;
 };
@@ -41,6 +43,7 @@ class Operator {
   virtual std::vector<std::string> Outputs() const = 0;
   virtual uint32_t HiddenOutputs() const { return 0; }
   virtual bool NeedsGenerators() const { return false; }
+  virtual bool NeedsScratch() const { return false; }
 
   // These fill in what they can, and return whether all is known.
   virtual bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const = 0;

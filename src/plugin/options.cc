@@ -11,7 +11,6 @@ constexpr int kMinRank = 3, kMaxRank = 5;
 const std::initializer_list<const char*> kLayouts = {"NCW", "NCHW", "NCDHW",
                                                      "NWC", "NHWC", "NDHWC"};
 int RankOf(int layout) { return kMinRank + layout % 3; }
-bool HasChannelsLast(int layout) { return layout >= 3; }
 
 std::atomic<void (*)(const char*)> warning_handler{
     [](const char* message) { fprintf(stderr, "Warning: %s\n", message); }};
@@ -96,6 +95,8 @@ void Options::CheckRank(const Sizes& sizes) const {
   if (!AreAxes(shared_axes, rank)) mismatch("axes=" + FormatTuple(shared_axes));
 }
 
+bool Options::ChannelsLast() const { return layout >= 3; }
+
 Tensor Options::Describe(const Sizes& sizes) const {
   const int rank = sizes.size();
   Tensor::Axis axes[kMaxRank];
@@ -103,7 +104,7 @@ Tensor Options::Describe(const Sizes& sizes) const {
   for (int64_t axis : shared_axes) axes[axis < 0 ? axis + rank : axis].shared = true;
 
   Tensor tensor;
-  tensor.channels_last = layout && HasChannelsLast(*layout);
+  tensor.channels_last = ChannelsLast();
   tensor.batch = axes[0];
   tensor.channel = axes[tensor.channels_last ? rank - 1 : 1];
   for (int i = 0; i < rank - 2; ++i) {

@@ -14,6 +14,8 @@ struct Options {
   // `sizes` must have passed CheckRank, and hold a cell.
   Tensor Describe(const Sizes& sizes) const;
 
+  bool ChannelsLast() const;
+
   double rate;
   bool use_rate;  // the rate is the second input
   Sizes block;

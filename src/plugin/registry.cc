@@ -13,10 +13,11 @@ using namespace wheel;
 
 // A node keeps its parsed operator, so that a cached graph never reads the text again.
 using Parsed = std::shared_ptr<const Operator>;
-const Any::Type kParsedType{
-    [](void* storage) { static_cast<Parsed*>(storage)->~Parsed(); },
-    [](void* storage, const void* from) { new (storage) Parsed(*static_cast<const Parsed*>(from)); },
-    &typeid(Parsed)};
+const Any::Type kParsedType{[](void* storage) { static_cast<Parsed*>(storage)->~Parsed(); },
+                            [](void* storage, const void* from) {
+                              new (storage) Parsed(*static_cast<const Parsed*>(from));
+                            },
+                            &typeid(Parsed)};
 
 const Definition& DefinitionOf(const Function& self) {
   return *static_cast<const Definition*>(self.context);
@@ -85,8 +86,13 @@ std::vector<ResourceType> ListResources(const Function& self, const NodeAttrs& a
                                         DispatchMode) {
   static const int on_cpu = CopiesFromEnvironment("MXNET_CPU_PARALLEL_RAND_COPY", 1);
   static const int on_gpu = CopiesFromEnvironment("MXNET_GPU_PARALLEL_RAND_COPY", 4);
-  if (!OperatorOf(self, attrs)->NeedsGenerators()) return {};
-  return std::vector(device == kGpu ? on_gpu : on_cpu, kParallelRandom);
+  const Parsed op = OperatorOf(self, attrs);
+  std::vector resources(!op->NeedsGenerators() ? 0
+                        : device == kGpu       ? on_gpu
+                                               : on_cpu,
+                        kParallelRandom);
+  if (op->NeedsScratch()) resources.push_back(kTempSpace);
+  return resources;
 }
 
 void RequireCounts(const Operator& op, size_t inputs) {
@@ -166,11 +172,18 @@ void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& cont
     for (const Theirs& each : theirs) ours.push_back(ArrayOf(each));
     return ours;
   };
-  const bool on_gpu = context.run.device_type == kGpu;
-  Call call{context.is_train, on_gpu,  on_gpu ? *context.run.stream : nullptr, {}, read(inputs),
-            read(outputs),    requests};
+  Call call;
+  call.training = context.is_train;
+  call.on_gpu = context.run.device_type == kGpu;
+  call.stream = call.on_gpu ? *context.run.stream : nullptr;
+  call.inputs = read(inputs);
+  call.outputs = read(outputs);
+  call.requests = requests;
   for (const Resource& resource : context.requested) {
     if (resource.type == kParallelRandom) call.generators.push_back(*resource.object);
+    if (resource.type == kTempSpace) {
+      call.scratch = [&resource](size_t bytes) { return Mxnet().get_space(&resource, bytes); };
+    }
   }
   OperatorOf(self, attrs)->Run(call);
 }
@@ -183,7 +196,8 @@ void RefuseMirroring(const NodeAttrs& attrs) {
     return;
   }
   const char* setting = getenv("MXNET_BACKWARD_DO_MIRROR");
-  std::string cause = setting && atoi(setting) ? "MXNET_BACKWARD_DO_MIRROR=" + std::string(setting) : "";
+  std::string cause =
+      setting && atoi(setting) ? "MXNET_BACKWARD_DO_MIRROR=" + std::string(setting) : "";
   for (const auto* item = attrs.dict.first; item; item = item->next) {
     if (item->key == "__force_mirroring__") cause = "force_mirroring=" + item->value;
   }

@@ -30,7 +30,8 @@ struct Function {
 
   const void* context;
   const void* unused = nullptr;
-  bool (*manager)(Function&, const Function&, int) = [](Function& to, const Function& from, int op) {
+  bool (*manager)(Function&, const Function&, int) = [](Function& to, const Function& from,
+                                                        int op) {
     constexpr int kClone = 2;
     if (op == kClone) to.context = from.context;
     return false;
@@ -144,7 +145,7 @@ struct NDArray {
 enum DeviceType { kGpu = 2 };
 enum StorageType { kUnknownStorage = -1, kDenseStorage = 0 };
 enum DispatchMode { kUnknownDispatch = -1, kFCompute, kFComputeEx, kFComputeFallback };
-enum ResourceType { kParallelRandom = 2 };
+enum ResourceType { kTempSpace = 1, kParallelRandom = 2 };
 
 struct Resource {
   ResourceType type;
@@ -179,6 +180,7 @@ struct Api {
   SetAttr set_infer_shape, set_infer_type, set_infer_storage, set_compute, set_compute_arrays;
   void (*add_alias)(Op*, const std::string& alias);
 
+  void* (*get_space)(const Resource*, size_t bytes);
   void (*allocate)(const NDArray*);
   void (*set_blob)(const NDArray*);
   void (*leave_onednn_layout)(void* chunk);  // null in builds without oneDNN
@@ -211,6 +213,7 @@ struct Api {
     setter(set_compute_arrays,
            "vRKNS_9NodeAttrsERKN5mxnet9OpContextERKSt6vectorINS6_7NDArrayESaISB_EERKSA_INS6_"
            "9OpReqTypeESaISG_EESF_");
+    bind(get_space, "_ZNK5mxnet8Resource18get_space_internalEm");
     bind(allocate, "_ZNK5mxnet7NDArray13CheckAndAllocEv");
     bind(set_blob, "_ZNK5mxnet7NDArray8SetTBlobEv");
     bind_as(leave_onednn_layout, "_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv", false);

@@ -1,0 +1,175 @@
+"""Times the operator, the copy and MXNet's peers, through MXNet's public calls."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import itertools
+from pathlib import Path
+from typing import Any, Callable
+
+from mxnet_dropblock import DropBlock
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon
+
+from timing import Contestant, Timings, count_buffers, race
+from workloads import Workload
+
+NOISE_CELLS = 1 << 22
+
+
+class Buffers:
+    """Inputs, outputs and gradients to take turns with. The inputs hold no zero."""
+
+    def __init__(self, work: Workload) -> None:
+        count = 1 if work.group == "tiny" else count_buffers(work.bytes)
+        flat = allocate(work.cells + work.offset, work.dtype, count)
+        self.inputs, self.outputs, self.gradients = (
+            [array[work.offset :].reshape(work.shape) for array in arrays] for arrays in flat
+        )
+        autograd.mark_variables(self.inputs, self.gradients)
+        self.heads = [x.detach() for x in self.inputs[1:] + self.inputs[:1]]
+
+    def each(self, call: Callable[[Any, Any], object], training: bool = True) -> Contestant:
+        def sweep() -> None:
+            with autograd.pause(train_mode=training):
+                for x, y in zip(self.inputs, self.outputs):
+                    call(x, y)
+
+        return Contestant(sweep, len(self.inputs))
+
+
+@functools.lru_cache(1)
+def allocate(cells: int, dtype: str, count: int) -> list[list[Any]]:
+    noise = mx.nd.array(
+        np.random.RandomState(0).uniform(1, 2, min(cells, NOISE_CELLS)), dtype=dtype
+    )
+    arrays = [[mx.nd.empty((cells,), dtype=dtype) for _ in range(count)] for _ in range(3)]
+    for array, start in itertools.product(arrays[0], range(0, cells, NOISE_CELLS)):
+        part = array[start : min(start + NOISE_CELLS, cells)]
+        noise[: part.size].copyto(part)
+    return arrays
+
+
+class SideBySide(gluon.HybridBlock):
+    """One layer on every buffer, in one graph, as a real network holds many."""
+
+    def __init__(self, layer: gluon.HybridBlock) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def hybrid_forward(self, F: Any, *inputs: Any) -> list[Any]:
+        return [self.layer(x) for x in inputs]
+
+
+def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = True) -> Contestant:
+    net = SideBySide(layer)
+    net.hybridize(hybridize, static_alloc=True, static_shape=True)
+
+    def sweep() -> list[Any]:
+        with autograd.record():
+            outputs = net(*buffers.inputs)
+        autograd.backward(outputs, buffers.heads)
+        return outputs
+
+    return Contestant(sweep, len(buffers.inputs))
+
+
+def forward(work: Workload, buffers: Buffers) -> Contestant:
+    if not work.rate_array:
+        return buffers.each(
+            lambda x, y: mx.nd.GPUDropblock(x, out=y, **work.options), work.group != "inference"
+        )
+    options = dict(work.options)
+    p = options.pop("p")
+    graph = mx.nd.CachedOp(mx.sym.GPUDropblock(mx.sym.var("data"), use_rate=True, **options))
+    steps = range(1 if work.rate_array == "fixed" else 1000)
+    rates = itertools.cycle([mx.nd.full((1,), p + 1e-6 * step) for step in steps])
+    return buffers.each(lambda x, y: graph(x, next(rates), out=y))
+
+
+def backward(work: Workload, buffers: Buffers) -> tuple[Contestant, list[Any]]:
+    with autograd.record():
+        outputs = [mx.nd.GPUDropblock(x, **work.options) for x in buffers.inputs]
+
+    def sweep() -> None:
+        for y, head in zip(outputs, buffers.heads):
+            y.backward(head, retain_graph=True)
+
+    return Contestant(sweep, len(outputs)), outputs
+
+
+def gluoncv_layer(work: Workload) -> gluon.HybridBlock | None:
+    """Loads the one module, as the whole package needs OpenCV and much else."""
+    package = importlib.util.find_spec("gluoncv")
+    if package is None or work.dtype != "float32" or mx.current_context().device_type == "gpu":
+        return None
+    path = Path(package.origin).parent / "nn/dropblock.py"
+    spec = importlib.util.spec_from_file_location("gluoncv_dropblock", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.DropBlock(work.options["p"], work.options["block_size"], *work.shape[1:])
+
+
+def ends(array: Any) -> np.ndarray:
+    """Some cells from each end, which spares the benchmark copying whole tensors to the host."""
+    flat, count = array.reshape(-1), min(array.size, 1 << 18)
+    return np.concatenate([flat[:count].asnumpy(), flat[flat.size - count :].asnumpy()]).astype(
+        float
+    )
+
+
+def check(work: Workload, x: Any, y: Any, head: Any = None) -> None:
+    """Refuse to report the time of a wrong result."""
+    factor = ends(y) / ends(x)
+    p = 0 if work.group == "inference" else work.options["p"]
+    # Few blocks decide a tiny tensor or a shared mask, so their fraction proves nothing.
+    if work.group != "tiny" and "axes" not in work.options:
+        np.testing.assert_allclose((factor == 0).mean(), p, rtol=0.9, err_msg=str(work))
+        np.testing.assert_allclose(factor[factor != 0], 1 / (1 - p), rtol=0.05, err_msg=str(work))
+    if head is not None:
+        np.testing.assert_allclose(ends(x.grad) / ends(head), factor, rtol=3e-3, err_msg=str(work))
+
+
+def kept_bytes(symbol: Any, work: Workload) -> int:
+    """The size of a node's second output, which is all that it keeps for backward."""
+    hidden = mx.sym.load_json(
+        symbol.tojson().replace('"heads": [[1, 0, 0]]', '"heads": [[1, 1, 0]]')
+    )
+    (shape,), (dtype,) = hidden.infer_shape(x=work.shape)[1], hidden.infer_type(x=work.dtype)[1]
+    return int(np.prod(shape)) * np.dtype(dtype).itemsize
+
+
+def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
+    """The workload's timings, and the bytes that it keeps for backward."""
+    buffers, p = Buffers(work), work.options["p"]
+    x, head = buffers.inputs[-1], buffers.heads[-1]
+    contestants = {
+        "copy": buffers.each(lambda x, y: x.copyto(y)),
+        "forward": forward(work, buffers),
+    }
+    if work.group in ("grid", "cliff"):
+        contestants["backward"], recorded = backward(work, buffers)
+    if work.group in ("grid", "peers", "tiny"):
+        contestants["both"] = training_step(buffers, DropBlock(**work.options))
+    if work.group in ("peers", "tiny"):
+        contestants["Dropout forward"] = buffers.each(lambda x, y: mx.nd.Dropout(x, p, out=y))
+        contestants["Dropout both"] = training_step(buffers, gluon.nn.Dropout(p))
+    peer = gluoncv_layer(work) if work.group == "peers" else None
+    if peer:
+        contestants["GluonCV forward"] = buffers.each(lambda x, _: peer(x))
+        contestants["GluonCV both"] = training_step(buffers, peer, hybridize=False)
+    timings = race(contestants, mx.nd.waitall)
+
+    contestants["forward"].sweep()
+    check(work, x, buffers.outputs[-1])
+    if "backward" in contestants:
+        contestants["backward"].sweep()
+        check(work, x, recorded[-1], head)
+    if "both" in contestants:
+        check(work, x, contestants["both"].sweep()[-1], head)
+    data = mx.sym.var("x")
+    symbols = {"ours": mx.sym.GPUDropblock(data, **work.options), "Dropout": mx.sym.Dropout(data)}
+    return timings, {name: kept_bytes(symbol, work) for name, symbol in symbols.items()}

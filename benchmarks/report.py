@@ -1,0 +1,253 @@
+"""Turns the benchmark's results into a page and a chart. Run it on a saved JSON file to redraw."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+Row = Dict[str, Any]
+
+PEERS = ["Dropout", "PyTorch dropout", "timm", "torchvision", "GluonCV"]
+# Smallest tensor, dtypes, and the most copies that forward and backward may take, channels first.
+TARGETS = {
+    "gpu": [(100e6, ("float32", "float16"), 1.15, 1.06)],
+    "cpu": [(25e6, ("float32",), 1.3, 1.2), (25e6, ("float16",), 1.8, 1.5)],
+}
+CHANNELS_LAST_ALLOWANCE = 1.15
+CLIFF = {"gpu": 2.5, "cpu": 4}
+
+
+def median(row: Row, name: str) -> float:
+    return row["timings"][name][1]
+
+
+def ratio(row: Row, name: str = "forward", over: str = "copy") -> float:
+    return median(row, name) / median(row, over)
+
+
+def with_spread(row: Row, name: str) -> str:
+    if name not in row["timings"]:
+        return ""
+    low, middle, high = row["timings"][name]
+    return f"{middle:,.0f} ± {(high - low) / 2:,.0f}"
+
+
+def is_last(row: Row) -> bool:
+    return "layout" in row["options"]
+
+
+def describe(row: Row) -> str:
+    words = [row["label"], row["dtype"]]
+    if row["group"] == "grid":
+        words += ["block {block_size}, p {p}".format(**row["options"])]
+        words += ["channels last"] * is_last(row)
+    return ", ".join(words)
+
+
+def table(title: str, caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [
+        " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in row) for row in rows
+    ]
+    if not lines:
+        return ""
+    body = "".join(
+        f"| {line} |\n" for line in [" | ".join(header), " | ".join(["---"] * len(header)), *lines]
+    )
+    return f"## {title}\n\n{caption}\n\n{body}\n"
+
+
+def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object, ...]]:
+    def judge(
+        what: str, limit: float, rows: list[Row], name: str = "forward", over: str = "copy"
+    ) -> Iterator[tuple[object, ...]]:
+        rows = [row for row in rows if name in row["timings"] and over in row["timings"]]
+        if rows:
+            values = [ratio(row, name, over) for row in rows]
+            met, worst = sum(value <= limit for value in values), describe(rows[np.argmax(values)])
+            yield (
+                what,
+                float(limit),
+                float(np.median(values)),
+                max(values),
+                f"{met} of {len(rows)}",
+                worst,
+            )
+
+    for (smallest, dtypes, forward, backward), last in itertools.product(
+        TARGETS[device], (False, True)
+    ):
+        rows = [
+            row
+            for row in groups["grid"]
+            if row["bytes"] >= smallest
+            and row["dtype"] in dtypes
+            and is_last(row) == last
+            and row["options"]["p"] == 0.1
+        ]
+        where = f"{' and '.join(dtypes)}, channels {'last' if last else 'first'}"
+        yield from judge(
+            f"forward, {where}", forward * (CHANNELS_LAST_ALLOWANCE if last else 1), rows
+        )
+        yield from judge(f"backward, {where}", backward, rows, "backward")
+    half = [row for row in groups["grid"] if row["options"]["p"] == 0.5]
+    yield from judge("forward, p 0.5 and the hard cases", CLIFF[device], half + groups["cliff"])
+    yield from judge("outside training", 1, groups["inference"])
+    yield from judge(
+        "tiny forward over Dropout's", 1.5, groups["tiny"], "forward", "Dropout forward"
+    )
+    yield from judge(
+        "tiny hybridized step over Dropout's", 1.5, groups["tiny"], "both", "Dropout both"
+    )
+    if device == "gpu":
+        for peer, limit in (("Dropout", 1), ("PyTorch dropout", 1), ("torchvision", 0.1)):
+            yield from judge(
+                f"both passes over {peer}'s", limit, groups["peers"], "both", f"{peer} both"
+            )
+
+
+def grid_rows(rows: list[Row]) -> Iterator[list[object]]:
+    for (label, dtype, _), same in itertools.groupby(
+        rows, lambda row: (row["label"], row["dtype"], is_last(row))
+    ):
+        same = list(same)
+        first = same[0]
+        spread = max(
+            (high - low) / 2 / mid for row in same for low, mid, high in row["timings"].values()
+        )
+        yield [
+            label,
+            dtype,
+            "last" if is_last(first) else "first",
+            with_spread(first, "copy"),
+            *[*map(ratio, same), "", ""][:4],
+            float(np.median([ratio(row, "backward") for row in same])),
+            ratio(first, "both") / 2,
+            f"{spread:.0%}",
+        ]
+
+
+def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
+    device, races = results["device"], groups["peers"] + groups["tiny"]
+    peers = [peer for peer in PEERS if any(f"{peer} both" in row["timings"] for row in races)]
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    parts = [
+        f"# Speed on the {device.upper()}\n\n{results['hardware']}; {versions}.\n"
+        "Written by `make bench`; [performance.md](performance.md) gives the method.\n\n",
+        f"![Time beside the peers](speed-{device}.png)\n\n" if groups["peers"] else "",
+        table(
+            "Targets",
+            "Time over a copy's at p 0.1, unless the row says otherwise.",
+            ["what", "target", "median", "worst", "met", "the worst case"],
+            verdicts(device, groups),
+        ),
+    ]
+    for title, name in (
+        ("Forward beside the peers", "forward"),
+        ("Both passes beside the peers", "both"),
+    ):
+        columns = ["copy", name, *(f"{peer} {name}" for peer in peers)]
+        parts.append(
+            table(
+                title,
+                "Microseconds: the median ± half the range between the quartiles.",
+                ["tensor", "one copy", "ours", *peers],
+                (
+                    [describe(row), *(with_spread(row, column) for column in columns)]
+                    for row in races
+                ),
+            )
+        )
+    parts += [
+        table(
+            "Every shape",
+            "Forward over a copy, by block size and p; backward over a copy; and both in a\n"
+            "static graph, at block 7 and p 0.1, over two copies. The spread is the row's widest.",
+            [
+                "shape",
+                "dtype",
+                "channels",
+                "copy, µs",
+                "7, 0.1",
+                "3, 0.1",
+                "7, 0.5",
+                "3, 0.5",
+                "backward",
+                "both",
+                "spread",
+            ],
+            grid_rows(groups["grid"]),
+        ),
+        table(
+            "Hard cases",
+            "Time over a copy's, on tensors as large as the first shape above.",
+            ["case", "copy, µs", "forward", "backward"],
+            (
+                [describe(row), with_spread(row, "copy"), ratio(row), ratio(row, "backward")]
+                for row in groups["cliff"]
+            ),
+        ),
+        table(
+            "Ten times the cells",
+            "Forward, float32, over the first row.",
+            ["shape", "µs", "time", "memory kept"],
+            (
+                [
+                    "\N{MULTIPLICATION SIGN}".join(map(str, row["shape"])),
+                    with_spread(row, "forward"),
+                    median(row, "forward") / median(groups["scaling"][0], "forward"),
+                    row["kept"]["ours"] / groups["scaling"][0]["kept"]["ours"],
+                ]
+                for row in groups["scaling"]
+            ),
+        ),
+        table(
+            "Memory kept for backward",
+            "Megabytes.",
+            ["tensor", "its size", "ours", "Dropout"],
+            (
+                [describe(row), row["bytes"] / 1e6, *(size / 1e6 for size in row["kept"].values())]
+                for row in groups["peers"]
+            ),
+        ),
+    ]
+    return "".join(parts).rstrip() + "\n"
+
+
+def draw(rows: list[Row], hardware: str, path: Path) -> None:
+    rows = [row for row in rows if row["label"] == rows[min(1, len(rows) - 1)]["label"]]
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    figure.suptitle(f"Forward plus backward, block 7, p 0.1, on {hardware.partition(',')[0]}")
+    for axis, row in zip(figure.subplots(1, len(rows), squeeze=False)[0], rows):
+        times = {"two copies": 2 * median(row, "copy"), "mxnet_dropblock": median(row, "both")}
+        for peer in PEERS:
+            if f"{peer} both" in row["timings"]:
+                times["MXNet Dropout" if peer == "Dropout" else peer] = median(row, f"{peer} both")
+        colors = ["0.3", "tab:red", *["0.7"] * len(PEERS)]
+        bars = axis.barh(list(times), list(times.values()), color=colors[: len(times)])
+        axis.bar_label(bars, [f"{time:,.0f}" for time in times.values()], padding=3)
+        axis.set(title=describe(row), xlabel="µs", xlim=(0, 1.25 * max(times.values())))
+        axis.invert_yaxis()
+        axis.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
+def write(results: dict[str, Any], folder: Path) -> str:
+    """Write the page and the chart, and return the page."""
+    names = ("grid", "peers", "cliff", "inference", "scaling", "tiny")
+    groups = {name: [row for row in results["rows"] if row["group"] == name] for name in names}
+    stem, text = folder / f"speed-{results['device']}", page(results, groups)
+    stem.with_suffix(".md").write_text(text, encoding="utf-8")
+    if groups["peers"]:
+        draw(groups["peers"], results["hardware"], stem.with_suffix(".png"))
+    return text
+
+
+if __name__ == "__main__":
+    source = Path(sys.argv[1])
+    write(json.loads(source.read_text()), source.parent)

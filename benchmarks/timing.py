@@ -1,0 +1,52 @@
+"""Timing that is fair to the contestants. It imports no framework, so that all can share it."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Callable, Dict, List, NamedTuple
+
+import numpy as np
+
+Quartiles = List[float]  # microseconds a call: lower quartile, median, upper quartile
+Timings = Dict[str, Quartiles]
+
+ROUNDS = 9
+ROUND_SECONDS = 0.004
+# Inputs and outputs together. Twice the largest cache measured on.
+WORKING_SET_BYTES = 512 << 20
+MOST_BUFFERS = 32
+
+
+class Contestant(NamedTuple):
+    sweep: Callable[[], object]  # queues one call on each buffer, and does not wait
+    calls: int
+
+
+def count_buffers(tensor_bytes: int) -> int:
+    """How many tensors to take turns with, so that none is still cached when its turn comes."""
+    return min(max(math.ceil(WORKING_SET_BYTES / 2 / tensor_bytes), 2), MOST_BUFFERS)
+
+
+def race(contestants: dict[str, Contestant], wait: Callable[[], object]) -> Timings:
+    """Time the contestants in alternating rounds, so that a noisy spell hits all of them."""
+
+    def run(contestant: Contestant, sweeps: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(sweeps):
+            contestant.sweep()
+        wait()
+        return time.perf_counter() - start
+
+    sweeps = {}
+    for name, contestant in contestants.items():
+        run(contestant, 1)  # builds graphs, and fills memory pools
+        sweeps[name] = math.ceil(ROUND_SECONDS / run(contestant, 1))
+    samples: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(ROUNDS):
+        for name, contestant in contestants.items():
+            samples[name].append(run(contestant, sweeps[name]) / sweeps[name] / contestant.calls)
+    return {
+        name: (1e6 * np.percentile(times, [25, 50, 75])).tolist() for name, times in samples.items()
+    }

@@ -1,0 +1,106 @@
+"""What the benchmark runs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import Any, Iterator
+
+import numpy as np
+
+# Channels first. In float16 each takes just over 100 MB, or a quarter of that on the CPU.
+SHAPES = [
+    (256, 1024, 14, 14),
+    (512, 2048, 7, 7),
+    (1024, 256, 14, 14),
+    (64, 256, 56, 56),
+    (16, 256, 100, 152),
+    (64, 256, 3200),
+    (8, 128, 16, 56, 56),
+]
+PLANE = (1, 1, 2048, 2048)
+TINY = (2, 4, 8, 8)
+DTYPES = ("float32", "float16")
+LAST_LAYOUTS = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
+
+
+@dataclass
+class Workload:
+    group: str  # "grid", "peers", "cliff", "inference", "scaling" or "tiny"
+    label: str
+    shape: tuple[int, ...]
+    dtype: str
+    options: dict[str, Any] = field(default_factory=dict)
+    rate_array: str = ""  # "fixed" or "changing": the rate is an input, as in a hybridized layer
+    offset: int = 0  # cells by which the tensors miss the start of their allocations
+
+    def __post_init__(self) -> None:
+        self.options = {"p": 0.1, "block_size": 7, **self.options}
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.cells * np.dtype(self.dtype).itemsize
+
+
+def label(shape: tuple[int, ...]) -> str:
+    return "\N{MULTIPLICATION SIGN}".join(map(str, shape))
+
+
+def grid(shapes: list[tuple[int, ...]]) -> Iterator[Workload]:
+    for shape, dtype, last, p, block_size in itertools.product(
+        shapes, DTYPES, (False, True), (0.1, 0.5), (7, 3)
+    ):
+        options = {"p": p, "block_size": block_size}
+        if last:
+            options["layout"] = LAST_LAYOUTS[len(shape)]
+        stored = (shape[0], *shape[2:], shape[1]) if last else shape
+        yield Workload("grid", label(shape), stored, dtype, options)
+
+
+def cliffs(shape: tuple[int, ...], dtype: str) -> Iterator[Workload]:
+    side = math.isqrt(math.prod(shape))
+    odd = (shape[0] + 1, 1023, 13, 15)
+    for name, options in {
+        "block 1": {"block_size": 1},
+        "block 1, p 0.3": {"block_size": 1, "p": 0.3},
+        "block 1, p 0.5": {"block_size": 1, "p": 0.5},
+        "shared over the batch": {"axes": (0,)},
+        "shared over channels": {"axes": (1,)},
+        "shared over each plane": {"axes": (2, 3)},
+        "scaled per sample": {"normalize": "sample"},
+    }.items():
+        yield Workload("cliff", name, shape, dtype, options)
+    yield Workload("cliff", "odd sizes", odd, dtype)
+    yield Workload(
+        "cliff", "odd sizes, channels last", (odd[0], 13, 15, 1023), dtype, {"layout": "NHWC"}
+    )
+    yield Workload("cliff", "unaligned slices", shape, dtype, offset=1)
+    yield Workload("cliff", "rate from an array", shape, dtype, rate_array="fixed")
+    yield Workload("cliff", "a new rate each call", shape, dtype, rate_array="changing")
+    yield Workload("cliff", "one huge plane", (1, 1, side, side), dtype)
+
+
+def all_workloads(device: str, shrink: int = 1) -> list[Workload]:
+    divisor = shrink * (1 if device == "gpu" else 4)
+    shapes = [(max(batch // divisor, 1), *rest) for batch, *rest in SHAPES]
+    batch, *sample = shapes[0]
+    half = (max(batch // 2, 1), *sample)
+    workloads = [*grid([*shapes, PLANE])]
+    workloads += [Workload("grid", label(half), half, "float32", {"block_size": b}) for b in (7, 3)]
+    for dtype in DTYPES:
+        for shape in (half, shapes[0], shapes[1], shapes[3]):
+            workloads.append(Workload("peers", label(shape), shape, dtype))
+        workloads += cliffs(shapes[0], dtype)
+        workloads.append(Workload("inference", "outside training", shapes[0], dtype))
+    for name, shape in {
+        "base": half,
+        "batch": (10 * half[0], *sample),
+        "plane": (*half[:2], 2 * sample[1], 5 * sample[2]),
+    }.items():
+        workloads.append(Workload("scaling", name, shape, "float32"))
+    return [*workloads, Workload("tiny", label(TINY), TINY, "float32", {"block_size": 3})]

@@ -1,0 +1,117 @@
+// Device memory that one stream's calls pass on to each other, and solving a rate on the device.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "cuda/launch.cuh"
+
+namespace dropblock::cuda {
+
+// The law last solved for one plane. A rate in an array rarely changes between calls.
+struct alignas(128) Solved {
+  Law law;
+  unsigned long long tag;  // the plane's serial number and the rate's bits; written last
+};
+
+// Calls on one stream never overlap, so they share this without a kernel to clear it.
+class Workspace {
+ public:
+  struct Slot {
+    Solved* solved;
+    uint32_t serial;
+  };
+
+  static Workspace& Of(int device, cudaStream_t stream) {
+    static std::mutex mutex;
+    // Never freed: MXNet's threads may still launch while static objects are destroyed.
+    static auto& all = *new std::map<std::pair<int, cudaStream_t>, Workspace>;
+    const std::lock_guard<std::mutex> lock(mutex);
+    return all.try_emplace({device, stream}, stream).first->second;
+  }
+
+  explicit Workspace(cudaStream_t stream) {
+    Check(cudaMalloc(&memory_, sizeof(Memory)));
+    Check(cudaMemsetAsync(memory_, 0, sizeof(Memory), stream));
+  }
+
+  // Zero between calls.
+  unsigned long long* Tally() const { return &memory_->tally; }
+
+  // Remembers the most recent planes. `site` tells apart layers with equal planes and unequal
+  // rates.
+  Slot SlotFor(const Plane& plane, const void* site) {
+    uint32_t index = 0;
+    while (index < kSlots && (owners_[index].site != site ||
+                              memcmp(&owners_[index].plane, &plane, sizeof(plane)) != 0)) {
+      ++index;
+    }
+    if (index == kSlots) {
+      index = ++last_serial_ % kSlots;
+      owners_[index] = {plane, site, last_serial_};
+    }
+    return {&memory_->solved[index], owners_[index].serial};
+  }
+
+ private:
+  static constexpr uint32_t kSlots = 256;  // ResNet-200 takes 156 layers
+
+  struct Memory {
+    unsigned long long tally;
+    Solved solved[kSlots];
+  }* memory_;
+
+  struct {
+    Plane plane;
+    const void* site;
+    uint32_t serial;
+  } owners_[kSlots] = {};
+  uint32_t last_serial_ = 0;
+};
+
+// Each of a block's 256 threads tries one candidate a round.
+struct SearchTogether {
+  template <typename Holds>
+  DROPBLOCK_INLINE uint32_t operator()(Holds holds) const {
+    uint32_t found = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+    for (int shift = 24; shift >= 0; shift -= 8) {
+      const uint32_t candidate = found + (threadIdx.x << shift);
+      const bool tries = threadIdx.x > 0 && candidate < kBitsOfOne;
+      found += __syncthreads_count(tries && holds(candidate)) << shift;
+    }
+#endif
+    return found;
+  }
+};
+
+__device__ __forceinline__ unsigned long long TagOf(const Workspace::Slot& slot, float rate) {
+  return static_cast<unsigned long long>(slot.serial) << 32 | __float_as_uint(rate);
+}
+
+// Makes the slot hold the law of `rate`. For all threads of the grid's first block.
+__device__ __forceinline__ void Solve(const Workspace::Slot& slot, const Plane& plane, float rate) {
+  volatile unsigned long long& tag = slot.solved->tag;
+  if (!__syncthreads_or(tag != TagOf(slot, rate))) return;
+  const float chance = StartChance(plane, rate, SearchTogether());
+  if (threadIdx.x != 0) return;
+  FillLaw(chance, &slot.solved->law);
+  __threadfence();
+  tag = TagOf(slot, rate);
+}
+
+// Waits for Solve: GPUs start blocks in order, as single-pass scans also assume, so it is running.
+// For a whole warp. The loads bypass the L1 cache, and a GPU issues none ahead of a branch.
+__device__ __forceinline__ void ReadSolved(const Workspace::Slot& slot, float rate, Law* law) {
+  const volatile Solved* solved = slot.solved;
+  while (solved->tag != TagOf(slot, rate)) {
+  }
+  for (uint32_t i = threadIdx.x % 32; i < sizeof(Law) / 4; i += 32) {
+    reinterpret_cast<uint32_t*>(law)[i] =
+        reinterpret_cast<const volatile uint32_t*>(&solved->law)[i];
+  }
+  __syncwarp();
+}
+
+}  // namespace dropblock::cuda
