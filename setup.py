@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +23,14 @@ HOST_FLAGS = ["-ffp-contract=off", "-fno-fast-math", "-fopenmp", "-g0", "-Wall",
 CUDA_FLAGS = ["--fmad=false", "-Xcompiler=-fPIC,-ffp-contract=off", "--threads=0"]
 # One for each family of cards; its code also runs on the family's later members.
 CUDA_ARCHITECTURES = [50, 60, 70, 75, 80, 90, 100, 120]
+
+
+def announce(message: str) -> None:
+    """Print to the build's log, and to the terminal too, since pip hides the log."""
+    print(f"mxnet_dropblock: {message}")
+    if not sys.stdout.isatty():
+        with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+            print(f"\nmxnet_dropblock: {message}", file=terminal)
 
 
 def sources(*patterns: str) -> list[str]:
@@ -82,7 +92,7 @@ class BuildLibrary(build_ext):
                 link_flags += [*cuda_library_flags(nvcc), "-lcudart_static", "-lrt"]
                 jobs += [pool.submit(self.compile_cuda, nvcc, f) for f in sources("cuda/*.cu")]
             else:
-                print("mxnet_dropblock: building for the CPU only, without nvcc")
+                announce("building for the CPU only, without nvcc: GPU arrays will be refused")
             jobs += [
                 pool.submit(self.compiler.compile, [source], self.build_temp, extra_postargs=flags)
                 for source in extension.sources
@@ -99,7 +109,7 @@ class BuildLibrary(build_ext):
 
     def compile_cuda(self, nvcc: Path, source: str) -> list[str]:
         numbers = cuda_architectures(nvcc)
-        print(f"mxnet_dropblock: building for the CPU, and with {nvcc} for sm {numbers}")
+        announce(f"building for the CPU, and with {nvcc} for sm {numbers}")
         targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
         targets.append(f"-gencode=arch=compute_{numbers[-1]},code=compute_{numbers[-1]}")
         output = f"{self.build_temp}/{Path(source).name}.o"

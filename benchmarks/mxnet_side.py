@@ -66,7 +66,7 @@ class SideBySide(gluon.HybridBlock):
 
 def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = True) -> Contestant:
     net = SideBySide(layer)
-    net.hybridize(hybridize, static_alloc=True, static_shape=True)
+    net.hybridize(hybridize, static_alloc=True, static_shape=True, backward_bulk_size=15)  # MXNet's default
 
     def sweep() -> list[Any]:
         with autograd.record():
@@ -95,8 +95,7 @@ def backward(work: Workload, buffers: Buffers) -> tuple[Contestant, list[Any]]:
         outputs = [mx.nd.GPUDropblock(x, **work.options) for x in buffers.inputs]
 
     def sweep() -> None:
-        for y, head in zip(outputs, buffers.heads):
-            y.backward(head, retain_graph=True)
+        autograd.backward(outputs, buffers.heads, retain_graph=True)
 
     return Contestant(sweep, len(outputs)), outputs
 

@@ -16,6 +16,8 @@ from typing import Any
 
 # With MXNet's two streams for each kind of work, independent copies would overlap each other.
 os.environ["MXNET_GPU_WORKER_NTHREADS"] = os.environ["MXNET_GPU_COPY_NTHREADS"] = "1"
+# MXNet waits for the device after each copy. Make it wait after each imperative backward too.
+os.environ["MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN_BWD"] = "0"
 os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
 
 from mxnet_dropblock._library import native

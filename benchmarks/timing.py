@@ -11,8 +11,8 @@ import numpy as np
 Quartiles = List[float]  # microseconds a call: lower quartile, median, upper quartile
 Timings = Dict[str, Quartiles]
 
-ROUNDS = 9
-ROUND_SECONDS = 0.004
+ROUNDS = 7
+ROUND_SECONDS = 0.012  # long enough that the first call's start and the last wait hardly count
 # Inputs and outputs together. Twice the largest cache measured on.
 WORKING_SET_BYTES = 512 << 20
 MOST_BUFFERS = 32

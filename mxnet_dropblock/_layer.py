@@ -117,7 +117,11 @@ class DropBlock(mx.gluon.HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         rate = self._rate
         if F is mx.sym:
-            return F.GPUDropblock(x, rate=rate.var(), use_rate=True, name="fwd", **self._options)
+            options = {**self._options, "rate": rate.var(), "use_rate": True}
+            # MXNet cannot differentiate a foreach, while_loop or cond that holds auxiliary states.
+            if "__subgraph_name__" in mx.AttrScope._current.value.get(None):
+                options["auxiliary_rate"] = False
+            return F.GPUDropblock(x, name="fwd", **options)
         # A high `p` would earn the operator's warning, which is not meant for this layer's users.
         amount = {"p": rate.value} if rate.value <= 0.5 else {"keep_prob": 1 - rate.value}
         return F.GPUDropblock(x, **amount, **self._options)

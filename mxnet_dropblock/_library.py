@@ -58,6 +58,8 @@ def _load() -> ctypes.CDLL:
     if not hasattr(mxnet.nd._internal, "_backward_GPUDropblock"):
         mxnet.library.load(str(_PATH), verbose=False)
     library.DropblockSetWarningHandler(_WARNING_HANDLER)
+    if not library.DropblockHasCuda() and mxnet.runtime.Features().is_enabled("CUDA"):
+        _warn(b"mxnet_dropblock was built without nvcc, so it takes only CPU arrays")
     return library
 
 

@@ -87,6 +87,24 @@ def test_rate_from_an_array_gives_the_same_mask(ctx, case):
     np.testing.assert_array_equal(output.asnumpy() != 0, reference_mask(case))
 
 
+def test_a_rate_array_is_clamped_and_read_anew_each_call(ctx):
+    symbol = mx.sym.GPUDropblock(mx.sym.var("data"), use_rate=True, seed=1, mode="always")
+    rate, shape = mx.nd.zeros(1), (8, 300, 14, 14)
+    executor = symbol.bind(ctx, [mx.nd.ones(shape)], aux_states=[rate])
+    for value, p in [(0.1, 0.1), (0.1, 0.1), (-1, 0), (0.4, 0.4), (np.nan, 0), (7, 1), (0.1, 0.1)]:
+        rate[:] = np.float32([value])
+        kept = executor.forward()[0].asnumpy() != 0
+        np.testing.assert_array_equal(kept, reference.mask(shape, 1, p))
+
+
+def test_more_planes_than_a_device_remembers(ctx):
+    symbol = mx.sym.GPUDropblock(mx.sym.var("data"), use_rate=True, seed=1, mode="always")
+    graph, rate = mx.nd.CachedOp(symbol), mx.nd.full(1, 0.2)
+    for width in [*range(3, 300), 3, 4]:
+        expected = drop((1, 20, width), p=0.2, seed=1)
+        assert_same_bits(graph(mx.nd.ones((1, 20, width)), rate).asnumpy(), expected)
+
+
 @st.composite
 def problems(draw):
     spatial = draw(st.integers(1, 3))

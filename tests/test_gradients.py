@@ -20,6 +20,9 @@ def operator(**options):
     return gluon.nn.HybridLambda(lambda F, x: F.GPUDropblock(x, **options))
 
 
+BLOCKS = {"layer": lambda: DropBlock(0.2, 3), "operator": lambda: operator(p=0.2)}
+
+
 def seeded_factor(seed):
     """What the operator multiplies by at p 0.2."""
     return reference.apply(np.ones(SHAPE, np.float32), reference.mask(SHAPE, seed, p=0.2))
@@ -247,19 +250,31 @@ def test_gradient_with_the_mask_as_an_output(ctx, hybridize):
     assert set(mask.ravel()) == {0, 1} and not gradient.any()
 
 
-def test_inside_foreach(ctx, hybridize):
-    def steps(F, x):
-        return F.contrib.foreach(lambda step, _: (F.GPUDropblock(step, p=0.2), []), x, [])[0]
+def test_a_graph_that_reads_only_the_mask(ctx, hybridize):
+    def masked(F, x):
+        x = x * 1
+        return x * F.GPUDropblock(x, p=0.2, seed=1, output_mask=True)[1]
 
+    output, gradient = differentiate(hybridize(gluon.nn.HybridLambda(masked)), DATA, HEAD)
+    np.testing.assert_array_equal(output, DATA * (seeded_factor(1) != 0))
+    np.testing.assert_array_equal(gradient, HEAD * (seeded_factor(1) != 0))
+
+
+@pytest.mark.parametrize("build", BLOCKS.values(), ids=BLOCKS)
+def test_inside_foreach(ctx, hybridize, build):
+    block = gluon.nn.HybridLambda(
+        lambda F, x: F.contrib.foreach(lambda step, _: (block.inner(step), []), x, [])[0]
+    )
+    block.inner = build()
     data, head = noise((3, *SHAPE)), noise((3, *SHAPE), seed=1)
-    output, gradient = differentiate(hybridize(gluon.nn.HybridLambda(steps)), data, head)
+    output, gradient = differentiate(hybridize(block), data, head)
     assert_gradient_matches(data, output, head, gradient)
     assert len(np.unique(output == 0, axis=0)) == 3
 
 
-@pytest.mark.parametrize("layer", [DropBlock(0.2, 3), operator(p=0.2)], ids=["layer", "operator"])
-def test_module(ctx, layer):
-    module = mx.mod.Module(layer(mx.sym.var("data")), label_names=None, context=ctx)
+@pytest.mark.parametrize("build", BLOCKS.values(), ids=BLOCKS)
+def test_module(ctx, build):
+    module = mx.mod.Module(build()(mx.sym.var("data")), label_names=None, context=ctx)
     module.bind([("data", SHAPE)], inputs_need_grad=True)
     module.init_params()
     batch = mx.io.DataBatch([array(DATA)])

@@ -1,15 +1,17 @@
-"""Loading the library: into MXNet builds known and unknown, twice, and across a fork."""
+"""Loading the library: into MXNet builds known and unknown, twice, across a fork and in threads."""
 
 import ctypes
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mxnet_dropblock import _library
 
 import mxnet as mx
+import numpy as np
 import pytest
 
-from helpers import run_python, run_script
+from helpers import drop, run_python, run_script
 
 DROPS = (
     "print((mx.nd.GPUDropblock(mx.nd.ones((8, 64, 32, 32)), mode='always').asnumpy() == 0).any())"
@@ -90,6 +92,16 @@ def test_a_forked_child_can_use_the_operator(engine):
         PYTHONUNBUFFERED="1",
     )
     assert printed.split() == ["True", "True"]
+
+
+def test_threads_get_their_own_masks_and_scales(ctx):
+    def work(seed):
+        with mx.Context(ctx):
+            return [drop((8, 64, 30, 30), p=0.3, seed=seed) for _ in range(20)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for seed, outputs in enumerate(pool.map(work, range(4))):
+            assert (np.array(outputs) == drop((8, 64, 30, 30), p=0.3, seed=seed)).all()
 
 
 def test_only_the_entry_points_are_exported():

@@ -56,6 +56,7 @@ class Forward : public Operator {
     return options_.output_mask ? with_mask : plain;
   }
 
+  bool HasAuxiliaryInputs() const override { return options_.auxiliary_rate; }
   uint32_t HiddenOutputs() const override { return 1; }
   // With a seed they go unused, but still keep MXNet from capturing the call in a CUDA graph,
   // which it could replay on another stream than the one whose workspace the call holds.

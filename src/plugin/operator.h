@@ -38,9 +38,10 @@ class Operator {
  public:
   virtual ~Operator() = default;
 
-  // Inputs after the first are auxiliary states: optimizers leave them alone.
   virtual std::vector<std::string> Inputs() const = 0;
   virtual std::vector<std::string> Outputs() const = 0;
+  // Whether the inputs after the first are auxiliary states, which optimizers leave alone.
+  virtual bool HasAuxiliaryInputs() const { return false; }
   virtual uint32_t HiddenOutputs() const { return 0; }
   virtual bool NeedsGenerators() const { return false; }
   virtual bool NeedsScratch() const { return false; }

@@ -64,6 +64,7 @@ Options::Options(const Attributes& attributes) {
   sample_offset = reader.Unsigned("sample_offset").value_or(0);
   output_mask = reader.Flag("output_mask").value_or(false);
   use_rate = reader.Flag("use_rate").value_or(false);
+  auxiliary_rate = reader.Flag("auxiliary_rate").value_or(true);
   reader.RefuseTheRest();
 
   if (p && keep_prob) {

@@ -18,6 +18,7 @@ struct Options {
 
   double rate;
   bool use_rate;  // the rate is the second input
+  bool auxiliary_rate;
   Sizes block;
   bool always;
   Sizes shared_axes;

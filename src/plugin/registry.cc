@@ -66,6 +66,7 @@ uint32_t CountVisibleOutputs(const Function& self, const NodeAttrs& attrs) {
 }
 
 std::vector<uint32_t> ListAuxiliaryInputs(const Function& self, const NodeAttrs& attrs) {
+  if (!OperatorOf(self, attrs)->HasAuxiliaryInputs()) return {};
   std::vector<uint32_t> indices(CountInputs(self, attrs) - 1);
   std::iota(indices.begin(), indices.end(), 1);
   return indices;
@@ -221,8 +222,12 @@ std::vector<NodeEntry> MakeGradient(const Function& self, const std::shared_ptr<
   backward->control_deps = {forward};  // MXNet finds the gradient's shape and type through this
 
   std::vector<NodeEntry> gradients{{backward, 0, 0}};
-  while (gradients.size() < op->Inputs().size()) {
-    gradients.push_back({CreateNode(Mxnet(), "_NoGradient", {}), 0, 0});
+  for (size_t i = 1; i < forward->inputs.size(); ++i) {
+    const bool auxiliary = op->HasAuxiliaryInputs();
+    const auto none = CreateNode(Mxnet(), auxiliary ? "_NoGradient" : "zeros_like", {});
+    none->attrs.name = backward->attrs.name + std::to_string(i);
+    if (!auxiliary) none->inputs = {forward->inputs[i]};
+    gradients.push_back({none, 0, 0});
   }
   return gradients;
 }
