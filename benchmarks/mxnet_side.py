@@ -66,7 +66,9 @@ class SideBySide(gluon.HybridBlock):
 
 def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = True) -> Contestant:
     net = SideBySide(layer)
-    net.hybridize(hybridize, static_alloc=True, static_shape=True, backward_bulk_size=15)  # MXNet's default
+    net.hybridize(
+        hybridize, static_alloc=True, static_shape=True, backward_bulk_size=15
+    )  # MXNet's default
 
     def sweep() -> list[Any]:
         with autograd.record():

@@ -12,6 +12,7 @@ Quartiles = List[float]  # microseconds a call: lower quartile, median, upper qu
 Timings = Dict[str, Quartiles]
 
 ROUNDS = 7
+SLOW_ROUNDS, SLOW_SECONDS = 3, 0.5  # fewer rounds for a contestant whose sweep takes this long
 ROUND_SECONDS = 0.012  # long enough that the first call's start and the last wait hardly count
 # Inputs and outputs together. Twice the largest cache measured on.
 WORKING_SET_BYTES = 512 << 20
@@ -39,14 +40,16 @@ def race(contestants: dict[str, Contestant], wait: Callable[[], object]) -> Timi
         wait()
         return time.perf_counter() - start
 
-    sweeps = {}
+    seconds = {}
     for name, contestant in contestants.items():
         run(contestant, 1)  # builds graphs, and fills memory pools
-        sweeps[name] = math.ceil(ROUND_SECONDS / run(contestant, 1))
+        seconds[name] = run(contestant, 1)
     samples: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
         for name, contestant in contestants.items():
-            samples[name].append(run(contestant, sweeps[name]) / sweeps[name] / contestant.calls)
+            if number < SLOW_ROUNDS or seconds[name] < SLOW_SECONDS:
+                sweeps = math.ceil(ROUND_SECONDS / seconds[name])
+                samples[name].append(run(contestant, sweeps) / sweeps / contestant.calls)
     return {
         name: (1e6 * np.percentile(times, [25, 50, 75])).tolist() for name, times in samples.items()
     }

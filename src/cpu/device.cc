@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <memory>
@@ -127,9 +128,22 @@ void ScaleEachSample(const State& state) {
   });
 }
 
+// MXNet takes each new CPU array from malloc, and a large one comes untouched from the kernel.
+// Faulting it in 4 KB at a time costs several copies, so ask for huge pages, as NumPy does.
+void AdviseHugePages(const Pass& pass, size_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(pass.out);
+  const uintptr_t begin = CeilDiv(address, kHugePage) * kHugePage;
+  const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
+  if (pass.in != pass.out && begin < end) {
+    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+  }
+}
+
 void Replay(const State& state, const Pass& pass, void*) {
   const bool identity = state.IsIdentity();
   const size_t size = SizeOf(pass.dtype);
+  AdviseHugePages(pass, state.cells * size);
   if (identity && !pass.accumulate) {
     if (pass.in == pass.out) return;
     return ShareCells(state.cells, [&](uint32_t begin, uint32_t end) {
