@@ -62,7 +62,8 @@ __device__ __forceinline__ void FetchIntoL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// The sum over a block of whole warps, in thread 0. `*shared` must be zero, behind a barrier.
+// The sum over a block of whole warps, for all its threads. `*shared` must be zero, behind a
+// barrier.
 __device__ __forceinline__ uint32_t SumOverBlock(uint32_t value, uint32_t* shared) {
 #if __CUDA_ARCH__ >= 800
   value = __reduce_add_sync(~0u, value);

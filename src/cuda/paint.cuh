@@ -74,12 +74,15 @@ __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells,
   return kept;
 }
 
-// The last block to get here writes the scale, and advances the generators that all have read.
-__device__ __forceinline__ void Finish(const PaintJob& job, double rate, uint32_t kept) {
+// The last block to get here writes the scale, and updates what all have read by now: the
+// generators and the remembered law.
+__device__ __forceinline__ void Finish(const PaintJob& job, const Board& board, double rate,
+                                       uint32_t kept) {
   // One atomic counts the blocks in its high half and the kept cells in its low half.
   const unsigned long long before = atomicAdd(job.tally, 1ull << 32 | kept);
   if (before >> 32 != gridDim.x - 1) return;
   *job.tally = 0;
+  if (board.is_new_law) *job.slot.solved = {board.law, TagOf(job.slot, float(rate))};
 #pragma unroll 1
   for (int i = 0; i < job.draw.generator_count; ++i) {
     atomicAdd(&static_cast<CurandState*>(job.draw.generators[i])->counter_low, 1);
@@ -121,9 +124,10 @@ __global__ void __launch_bounds__(kPaintThreads, kResidentTiles) Paint(const Pai
     if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
     return;
   }
-  if (job.draw.rate_array && blockIdx.x == 0) Solve(job.slot, job.plane, float(rate));
-  if (warp == 1 && job.draw.rate_array) ReadSolved(job.slot, float(rate), &board.law);
+  const bool is_new_law =
+      warp == 1 && job.draw.rate_array && !FindLaw(job.slot, job.plane, float(rate), &board.law);
   if (threadIdx.x == 32) {
+    board.is_new_law = is_new_law;
     if (!job.draw.rate_array) board.law = job.law;
     const bool draws = board.law.regime == Regime::kSparse || board.law.regime == Regime::kDense;
     board.spans =
@@ -146,7 +150,7 @@ __global__ void __launch_bounds__(kPaintThreads, kResidentTiles) Paint(const Pai
 
   const uint32_t kept = SumOverBlock(
       WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &block_sum);
-  if (threadIdx.x == 0) Finish(job, rate, kept);
+  if (threadIdx.x == 0) Finish(job, board, rate, kept);
 }
 
 // A block per sample. It replaces the scale that Paint wrote.

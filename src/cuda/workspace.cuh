@@ -11,7 +11,7 @@ namespace dropblock::cuda {
 // The law last solved for one plane. A rate in an array rarely changes between calls.
 struct alignas(128) Solved {
   Law law;
-  unsigned long long tag;  // the plane's serial number and the rate's bits; written last
+  unsigned long long tag;  // the plane's serial number and the rate's bits
 };
 
 // Calls on one stream never overlap, so they share this without a kernel to clear it.
@@ -69,17 +69,18 @@ class Workspace {
   uint32_t last_serial_ = 0;
 };
 
-// Each of a block's 256 threads tries one candidate a round.
+// Each lane of a warp tries one candidate a round, which settles five bits.
 struct SearchTogether {
   template <typename Holds>
   DROPBLOCK_INLINE uint32_t operator()(Holds holds) const {
     uint32_t found = 0;
 #ifdef __CUDA_ARCH__
+    const uint32_t lane = threadIdx.x % 32;
 #pragma unroll 1
-    for (int shift = 24; shift >= 0; shift -= 8) {
-      const uint32_t candidate = found + (threadIdx.x << shift);
-      const bool tries = threadIdx.x > 0 && candidate < kBitsOfOne;
-      found += __syncthreads_count(tries && holds(candidate)) << shift;
+    for (int shift = 25; shift >= 0; shift -= 5) {
+      const uint32_t candidate = found + (lane << shift);
+      const bool passes = lane > 0 && candidate < kBitsOfOne && holds(candidate);
+      found += __popc(__ballot_sync(~0u, passes)) << shift;
     }
 #endif
     return found;
@@ -90,28 +91,22 @@ __device__ __forceinline__ unsigned long long TagOf(const Workspace::Slot& slot,
   return static_cast<unsigned long long>(slot.serial) << 32 | __float_as_uint(rate);
 }
 
-// Makes the slot hold the law of `rate`. For all threads of the grid's first block.
-__device__ __forceinline__ void Solve(const Workspace::Slot& slot, const Plane& plane, float rate) {
-  volatile unsigned long long& tag = slot.solved->tag;
-  if (!__syncthreads_or(tag != TagOf(slot, rate))) return;
-  const float chance = StartChance(plane, rate, SearchTogether());
-  if (threadIdx.x != 0) return;
-  FillLaw(chance, &slot.solved->law);
-  __threadfence();
-  tag = TagOf(slot, rate);
-}
-
-// Waits for Solve: GPUs start blocks in order, as single-pass scans also assume, so it is running.
-// For a whole warp. The loads bypass the L1 cache, and a GPU issues none ahead of a branch.
-__device__ __forceinline__ void ReadSolved(const Workspace::Slot& slot, float rate, Law* law) {
-  const volatile Solved* solved = slot.solved;
-  while (solved->tag != TagOf(slot, rate)) {
-  }
-  for (uint32_t i = threadIdx.x % 32; i < sizeof(Law) / 4; i += 32) {
-    reinterpret_cast<uint32_t*>(law)[i] =
-        reinterpret_cast<const volatile uint32_t*>(&solved->law)[i];
+// For a whole warp. Returns whether the slot held the law. If not, every block solves for itself:
+// waiting for one block to do it would hang wherever that block is not running.
+__device__ __forceinline__ bool FindLaw(const Workspace::Slot& slot, const Plane& plane, float rate,
+                                        Law* law) {
+  const bool known = slot.solved->tag == TagOf(slot, rate);
+  if (known) {
+    const auto* words = reinterpret_cast<const uint32_t*>(&slot.solved->law);
+    for (uint32_t i = threadIdx.x % 32; i < sizeof(Law) / 4; i += 32) {
+      reinterpret_cast<uint32_t*>(law)[i] = words[i];
+    }
+  } else {
+    const float chance = StartChance(plane, rate, SearchTogether());
+    if (threadIdx.x % 32 == 0) FillLaw(chance, law);
   }
   __syncwarp();
+  return known;
 }
 
 }  // namespace dropblock::cuda
