@@ -17,6 +17,7 @@ from tqdm import tqdm
 import images
 
 BATCH_SIZE = 64
+LEARNING_RATE = 2e-3
 
 
 def convolutions(*widths: int) -> nn.HybridSequential:
@@ -46,8 +47,9 @@ def accuracy(net: gluon.Block, split: images.Split, ctx: mx.Context) -> float:
 
 def train(net: gluon.Block, split: images.Split, epochs: int, ctx: mx.Context) -> None:
     batches = max(len(split.labels) // BATCH_SIZE, 1)
-    rates = mx.lr_scheduler.CosineScheduler(epochs * batches, base_lr=2e-3)
-    trainer = gluon.Trainer(net.collect_params(), "adam", {"lr_scheduler": rates})
+    rates = mx.lr_scheduler.CosineScheduler(epochs * batches, base_lr=LEARNING_RATE)
+    settings = {"learning_rate": LEARNING_RATE, "lr_scheduler": rates}
+    trainer = gluon.Trainer(net.collect_params(), "adam", settings)
     cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
     with tqdm(total=epochs * batches, desc=f"training on {ctx}", unit="batch") as progress:
         for _ in range(epochs):

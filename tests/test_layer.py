@@ -168,6 +168,21 @@ def test_layers_with_one_prefix_and_copies_keep_their_own_rates(hybridize):
     assert [fraction_dropped(hybridize(each), x) for each in (net, twin)] == about([0.3, 0.1])
 
 
+def test_nets_that_share_weights_keep_their_own_rates(hybridize):
+    def tower(p, params=None):
+        net = nn.HybridSequential(params=params)
+        with net.name_scope():
+            net.add(nn.Conv2D(32, 3), DropBlock(p, 3))
+        return net
+
+    first = tower(0.1)
+    towers = gluon.contrib.nn.HybridConcurrent(axis=0)
+    towers.add(first, tower(0.3, first.collect_params()))
+    towers.initialize()
+    assert towers[1][0].weight is first[0].weight
+    assert fraction_dropped(hybridize(towers)) == about(0.2)
+
+
 def test_export_and_import(ctx, tmp_path):
     net, path = build(), str(tmp_path / "net")
     net.initialize()
