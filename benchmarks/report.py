@@ -11,6 +11,8 @@ from typing import Any, Dict, Iterable, Iterator, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from workloads import label
+
 Row = Dict[str, Any]
 
 PEERS = ["Dropout", "PyTorch dropout", "timm", "torchvision", "GluonCV"]
@@ -112,7 +114,7 @@ def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object
 
 
 def grid_rows(rows: list[Row]) -> Iterator[list[object]]:
-    for (label, dtype, _), same in itertools.groupby(
+    for (shape, dtype, _), same in itertools.groupby(
         rows, lambda row: (row["label"], row["dtype"], is_last(row))
     ):
         same = list(same)
@@ -121,7 +123,7 @@ def grid_rows(rows: list[Row]) -> Iterator[list[object]]:
             (high - low) / 2 / mid for row in same for low, mid, high in row["timings"].values()
         )
         yield [
-            label,
+            shape,
             dtype,
             "last" if is_last(first) else "first",
             with_spread(first, "copy"),
@@ -198,7 +200,7 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
             ["shape", "µs", "time", "memory kept"],
             (
                 [
-                    "\N{MULTIPLICATION SIGN}".join(map(str, row["shape"])),
+                    label(row["shape"]),
                     with_spread(row, "forward"),
                     median(row, "forward") / median(groups["scaling"][0], "forward"),
                     row["kept"]["ours"] / groups["scaling"][0]["kept"]["ours"],

@@ -47,24 +47,17 @@ DROPBLOCK_INLINE uint32_t DenseStarts(const ChunkSource& source, uint32_t thresh
   return comparison.below;
 }
 
-// Calls `visit(position)` for each start of a chunk, possibly twice for one. The last chunk of a
-// sample reaches past its positions; the caller discards those.
+// The sparse rule: calls `visit(position)` for each dart of a chunk. The last chunk of a sample
+// reaches past its positions; the caller discards those.
 template <typename Visit>
-DROPBLOCK_INLINE void ForEachStart(const Law& law, const ChunkSource& source, Visit visit) {
+DROPBLOCK_INLINE void ForEachDart(const Law& law, const ChunkSource& source, Visit visit) {
   const uint32_t first = source.chunk << law.chunk_bits;
-  if (law.regime == Regime::kDense) {
-    for (uint32_t starts = DenseStarts(source, law.threshold); starts; starts &= starts - 1) {
-      visit(first + LowestSetBit(starts));
-    }
-    return;
-  }
   Words darts = source.Draw(0);
   const uint32_t count = darts.x, within = (1u << law.chunk_bits) - 1;
   darts = {darts.y, darts.z, darts.w, 0};
   for (uint32_t i = 0; i < kMaxDarts && count < law.tails[i]; ++i) {
     if (i % kDartsPerDraw == kDartsInFirstDraw) darts = source.Draw(i / kDartsPerDraw + 1);
     visit(first + (darts.x & within));
-    // Shifting, unlike indexing, keeps the words in a GPU's registers.
     darts = {darts.x >> 16 | darts.y << 16, darts.y >> 16 | darts.z << 16,
              darts.z >> 16 | darts.w << 16, darts.w >> 16};
   }

@@ -91,7 +91,7 @@ class Painter {
     queued_ = 0;
   }
 
-  // ForEachStart's sparse rule, without branches for the darts of a chunk's first two draws.
+  // ForEachDart's rule, without branches for the darts of a chunk's first two draws.
   DROPBLOCK_INLINE size_t ListSparseStarts() {
     constexpr uint32_t kMost = kDartsInFirstDraw + kDartsPerDraw;
     Draws &first = draws_[0], &second = draws_[1];
@@ -132,7 +132,7 @@ class Painter {
     for (uint32_t k = 0; k < crowded_count; ++k) {
       const uint32_t i = crowded[k];
       const uint64_t stream = uint64_t{counters_.stream_high[i]} << 32 | counters_.stream_low[i];
-      ForEachStart(law_, {tile_.key, stream, counters_.chunk[i]}, [&](uint32_t position) {
+      ForEachDart(law_, {tile_.key, stream, counters_.chunk[i]}, [&](uint32_t position) {
         positions_[listed] = position;
         offsets_[listed++] = unit_offsets_[i];
       });

@@ -81,7 +81,8 @@ struct TilePainter {
     return count;
   }
 
-  // ForEachStart's rule. Lists those of a chunk's darts that fall among the next `capacity`.
+  // Lists those of a chunk's starts that fall among the next `capacity`, by the rule of DenseStarts
+  // or of ForEachDart.
   __device__ __forceinline__ void List(const ChunkSource& source, bool repeat, uint32_t painted,
                                        uint32_t& place) const {
     const bool dense = board.law.regime == Regime::kDense;
