@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import importlib.util
 import itertools
+import time
 from pathlib import Path
 from typing import Any, Callable
 
-from mxnet_dropblock import DropBlock
+from mxnet_dropblock import DropBlock, LinearSchedule, Schedule
 
 import mxnet as mx
 import numpy as np
@@ -77,6 +78,44 @@ def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = 
         return outputs
 
     return Contestant(sweep, len(buffers.inputs))
+
+
+def scheduled_steps(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
+    """Both passes through a layer that has a schedule or a seed."""
+
+    def stepping(schedule: Schedule) -> Contestant:
+        step = training_step(buffers, DropBlock(**work.options, schedule=schedule))
+
+        def sweep() -> list[Any]:
+            schedule.step()
+            return step.sweep()
+
+        return Contestant(sweep, step.calls)
+
+    return {
+        "resting": stepping(LinearSchedule(1)),
+        # A new rate at each step, yet so near the full one that the work is the same.
+        "moving": stepping(Schedule(lambda position: 1 - position / 1e6)),
+        "seeded": training_step(buffers, DropBlock(**work.options, seed=1)),
+    }
+
+
+def time_schedule_steps() -> dict[int, list[float]]:
+    """By the number of layers: microseconds of Python in a step, and in the write that follows."""
+    medians, x = {}, mx.nd.ones((1, 1, 8, 8))
+    for layers in (1, 40):
+        schedule, net, times = LinearSchedule(10**6), gluon.nn.HybridSequential(), []
+        net.add(*(DropBlock(schedule=schedule) for _ in range(layers)))
+        net.hybridize(static_alloc=True)
+        net(x)
+        for _ in range(2000):
+            start = time.perf_counter()
+            schedule.step()
+            stepped = time.perf_counter()
+            schedule._share.array_on(x.ctx)
+            times.append([stepped - start, time.perf_counter() - stepped])
+        medians[layers] = (1e6 * np.median(times, 0)).tolist()
+    return medians
 
 
 def forward(work: Workload, buffers: Buffers) -> Contestant:
@@ -153,8 +192,13 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
     }
     if work.group in ("grid", "cliff"):
         contestants["backward"], recorded = backward(work, buffers)
-    if work.group in ("grid", "peers", "tiny"):
+    if work.group in ("grid", "peers", "schedule", "tiny"):
         contestants["both"] = training_step(buffers, DropBlock(**work.options))
+    if work.group == "schedule":
+        contestants.update(scheduled_steps(work, buffers))
+        contestants["halves"] = buffers.each(
+            lambda x, y: mx.nd.DropblockDoMask(x, mx.nd.DropblockGenMask(x, **work.options), out=y)
+        )
     if work.group in ("peers", "tiny"):
         contestants["Dropout forward"] = buffers.each(lambda x, y: mx.nd.Dropout(x, p, out=y))
         contestants["Dropout both"] = training_step(buffers, gluon.nn.Dropout(p))
@@ -169,8 +213,11 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
     if "backward" in contestants:
         contestants["backward"].sweep()
         check(work, x, recorded[-1], head)
-    if "both" in contestants:
-        check(work, x, contestants["both"].sweep()[-1], head)
+    if "halves" in contestants:
+        contestants["halves"].sweep()
+        check(work, x, buffers.outputs[-1])
+    for name in {"both", "resting", "moving", "seeded"} & contestants.keys():
+        check(work, x, contestants[name].sweep()[-1], head)
     data = mx.sym.var("x")
     symbols = {"ours": mx.sym.GPUDropblock(data, **work.options), "Dropout": mx.sym.Dropout(data)}
     return timings, {name: kept_bytes(symbol, work) for name, symbol in symbols.items()}

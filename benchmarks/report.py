@@ -11,7 +11,7 @@ from typing import Any, Dict, Iterable, Iterator, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from workloads import label
+from workloads import GROUPS, label
 
 Row = Dict[str, Any]
 
@@ -195,6 +195,28 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
             ),
         ),
         table(
+            "Schedules, seeds and masks as values",
+            "Both passes over those of a plain layer, with a schedule stepped once a sweep. The\n"
+            "last column is `DropblockGenMask` plus `DropblockDoMask` over the fused forward.",
+            ["tensor", "plain, µs", "schedule at rest", "schedule moving", "seeded", "two halves"],
+            (
+                [
+                    describe(row),
+                    with_spread(row, "both"),
+                    *(ratio(row, name, "both") for name in ("resting", "moving", "seeded")),
+                    ratio(row, "halves", "forward"),
+                ]
+                for row in groups["schedule"]
+            ),
+        ),
+        table(
+            "A schedule's step",
+            "Median microseconds of Python, in a loop. The target for a step is 100. The next\n"
+            "call on each context queues one write of the new share.",
+            ["layers", "step", "write"],
+            ([layers, *map(round, times)] for layers, times in results["schedule_steps"].items()),
+        ),
+        table(
             "Ten times the cells",
             "Forward, float32, over the first row.",
             ["shape", "µs", "time", "memory kept"],
@@ -241,8 +263,7 @@ def draw(rows: list[Row], hardware: str, path: Path) -> None:
 
 def write(results: dict[str, Any], folder: Path) -> str:
     """Write the page and the chart, and return the page."""
-    names = ("grid", "peers", "cliff", "inference", "scaling", "tiny")
-    groups = {name: [row for row in results["rows"] if row["group"] == name] for name in names}
+    groups = {name: [row for row in results["rows"] if row["group"] == name] for name in GROUPS}
     stem, text = folder / f"speed-{results['device']}", page(results, groups)
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
     if groups["peers"]:

@@ -83,6 +83,7 @@ def main() -> None:
             rows.append(
                 {**dataclasses.asdict(work), "bytes": work.bytes, "timings": timings, "kept": kept}
             )
+        steps = mxnet_side.time_schedule_steps()
         mxnet_side.allocate.cache_clear()
         mx.nd.waitall()
         ctx.empty_cache()
@@ -91,6 +92,7 @@ def main() -> None:
         "hardware": describe_hardware(args.device),
         "versions": {"MXNet": mx.__version__},
         "rows": rows,
+        "schedule_steps": steps,
     }
     if args.torch_python:
         add_torch_peers(results, args.torch_python)

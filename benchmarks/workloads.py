@@ -22,12 +22,13 @@ SHAPES = [
 PLANE = (1, 1, 2048, 2048)
 TINY = (2, 4, 8, 8)
 DTYPES = ("float32", "float16")
+GROUPS = ("grid", "peers", "cliff", "schedule", "inference", "scaling", "tiny")
 LAST_LAYOUTS = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
 
 
 @dataclass
 class Workload:
-    group: str  # "grid", "peers", "cliff", "inference", "scaling" or "tiny"
+    group: str  # one of GROUPS
     label: str
     shape: tuple[int, ...]
     dtype: str
@@ -95,6 +96,7 @@ def all_workloads(device: str, shrink: int = 1) -> list[Workload]:
     for dtype in DTYPES:
         for shape in (half, shapes[0], shapes[1], shapes[3]):
             workloads.append(Workload("peers", label(shape), shape, dtype))
+        workloads += [Workload("schedule", label(s), s, dtype) for s in (shapes[0], shapes[1])]
         workloads += cliffs(shapes[0], dtype)
         workloads.append(Workload("inference", "outside training", shapes[0], dtype))
     for name, shape in {

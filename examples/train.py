@@ -15,6 +15,7 @@ from mxnet.gluon import nn
 from tqdm import tqdm
 
 import images
+from common import accuracy, add_device_option, new_file, positive, to_input
 
 BATCH_SIZE = 64
 LEARNING_RATE = 2e-3
@@ -33,16 +34,6 @@ def build_net(classes: int, p: float, block_size: int) -> nn.HybridSequential:
     net.add(convolutions(64), DropBlock(p, block_size), nn.MaxPool2D())
     net.add(nn.Dense(classes))
     return net
-
-
-def to_input(pixels: np.ndarray, ctx: mx.Context) -> mx.nd.NDArray:
-    return mx.nd.array(pixels / 127.5 - 1, ctx)
-
-
-def accuracy(net: gluon.Block, split: images.Split, ctx: mx.Context) -> float:
-    batches = (split.images[i : i + 500] for i in range(0, len(split.images), 500))
-    guesses = np.concatenate([net(to_input(batch, ctx)).asnumpy().argmax(1) for batch in batches])
-    return float(np.mean(guesses == split.labels))
 
 
 def train(net: gluon.Block, split: images.Split, epochs: int, ctx: mx.Context) -> None:
@@ -82,29 +73,16 @@ def save_picture(net: nn.HybridSequential, x: mx.nd.NDArray, path: Path) -> None
     figure.savefig(path)
 
 
-def default_device() -> str:
-    try:
-        return "gpu" if mx.context.num_gpus() else "cpu"
-    except mx.MXNetError:  # a CUDA build of MXNet with no driver
-        return "cpu"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="digits", help=f"{', '.join(images.NAMES)}, or a folder")
-    parser.add_argument("--epochs", type=int, help="default: 30 for the digits, otherwise 3")
+    parser.add_argument("--epochs", type=positive, help="default: 30 for the digits, otherwise 3")
     parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
     parser.add_argument("--block-size", type=int, default=4)
-    parser.add_argument("--device", choices=["cpu", "gpu"], default=default_device())
+    add_device_option(parser)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--picture", type=Path, default=Path("dropped-blocks.png"))
+    parser.add_argument("--picture", type=new_file, default="dropped-blocks.png")
     args = parser.parse_args()
-    if args.epochs is not None and args.epochs < 1:
-        parser.error(f"--epochs must be at least 1, got {args.epochs}")
-    if args.device == "gpu" != default_device():
-        parser.error("--device is gpu, but MXNet has no GPU here")
-    if not args.picture.parent.is_dir():
-        parser.error(f"--picture is {args.picture}, whose folder does not exist")
 
     mx.random.seed(args.seed)
     np.random.seed(args.seed)
@@ -113,7 +91,7 @@ def main() -> None:
         net = build_net(int(training.labels.max()) + 1, args.p, args.block_size)
     except (images.DataError, ValueError) as error:
         parser.error(str(error))
-    ctx = mx.Context(args.device)
+    ctx = args.device
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)
 

@@ -1,10 +1,31 @@
 """DropBlock for Apache MXNet 1.9.
 
-Importing this package creates ``mx.nd.GPUDropblock`` and ``mx.sym.GPUDropblock``, also named
-``Dropblock``. `DropBlock` is the Gluon layer over them.
+Importing this package creates the operators ``GPUDropblock`` (also named ``Dropblock``),
+``DropblockGenMask`` and ``DropblockDoMask`` in ``mx.nd`` and ``mx.sym``. `DropBlock` is the Gluon
+layer.
 """
 
-from . import _library  # noqa: F401  (first: it imports MXNet and loads the operator)
-from ._layer import DropBlock
+from . import _library  # noqa: F401  (first: it imports MXNet and loads the operators)
 
-__all__ = ["DropBlock"]
+# isort: split
+from . import _dictionaries  # noqa: F401
+from ._layer import DropBlock
+from ._masks import gen_mask, pack_mask, unpack_mask
+from ._resume import load_state, save_state
+from ._schedules import CompoundSchedule, CosineSchedule, LinearSchedule, Schedule, ScheduleHandler
+from ._streams import DropBlockStates
+
+__all__ = [
+    "CompoundSchedule",
+    "CosineSchedule",
+    "DropBlock",
+    "DropBlockStates",
+    "LinearSchedule",
+    "Schedule",
+    "ScheduleHandler",
+    "gen_mask",
+    "load_state",
+    "pack_mask",
+    "save_state",
+    "unpack_mask",
+]

@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import numbers
+import re
 from typing import Any, Sequence
 
 import mxnet as mx
 import numpy as np
 
-from ._rate import Rate
+from . import _checks, _operators, _replicas
+from ._schedules import Schedule
+from ._settings import SETTING_NAME, Counter, Number
 
-
-class _Default(float):
-    """A default that can be told from the same number given by the caller."""
-
-
-_DEFAULT_P = _Default(0.1)
 _serial_numbers = itertools.count()
-
-
-def _fraction(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"DropBlock: {name} must be a number from 0 to 1, got {value!r}")
-    return float(value)
 
 
 class DropBlock(mx.gluon.HybridBlock):
@@ -51,6 +41,11 @@ class DropBlock(mx.gluon.HybridBlock):
         Scale by cells / kept cells of the tensor or of each sample, by ``1 / (1 - p)``, or not.
     calibrate : bool, default True
         False takes the paper's formula, which ignores overlap and drops less than `p`.
+    seed : int, optional
+        0 to 2**64 - 1. Each call that drops then takes the next mask of a sequence that the seed
+        fixes, so give each layer its own. Without it, ``mx.random.seed`` governs.
+    schedule : Schedule, optional
+        Sets the share of `p` that is dropped. Many layers may hold one schedule.
 
 
     Inputs:
@@ -62,7 +57,7 @@ class DropBlock(mx.gluon.HybridBlock):
 
     def __init__(
         self,
-        p: float = _DEFAULT_P,
+        p: float = _checks.DEFAULT_P,
         block_size: int | Sequence[int] = 7,
         mode: str = "training",
         *,
@@ -71,17 +66,16 @@ class DropBlock(mx.gluon.HybridBlock):
         layout: str | None = None,
         normalize: str = "batch",
         calibrate: bool = True,
+        seed: int | None = None,
+        schedule: Schedule | None = None,
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
-        if keep_prob is not None:
-            if p is not _DEFAULT_P:
-                raise ValueError(
-                    f"DropBlock: give p or keep_prob, not both; got p={p!r} and "
-                    f"keep_prob={keep_prob!r}"
-                )
-            p = 1 - _fraction("keep_prob", keep_prob)
+        if schedule is not None:
+            _checks.instance("schedule", schedule, Schedule, "a Schedule")
+        self._schedule = schedule
+        self._seed = None if seed is None else _checks.seed(seed)
         options = {
             "block_size": block_size,
             "mode": mode,
@@ -90,49 +84,85 @@ class DropBlock(mx.gluon.HybridBlock):
             "normalize": normalize,
             "calibrate": calibrate,
         }
-        try:
-            checked = mx.sym.GPUDropblock(name="check", **options)
-        except mx.MXNetError as error:
-            raise ValueError("DropBlock:" + str(error).partition("GPUDropblock:")[2]) from None
-        self._options = checked.list_attr()
+        if seed is not None:
+            options["seed"] = self._seed
+        self._options = _operators.checked_attributes(options)
 
-        # Layers may be given the same prefix, but their rates need different names.
-        name = self.prefix + ("rate" if prefix is None else f"rate{next(_serial_numbers)}")
-        # Not through Block.__setattr__, which would register the rate for checkpoints.
-        self._rate: Rate
-        object.__setattr__(self, "_rate", Rate(name, 0.0))
-        self.params.update({name: self._rate})
-        self.p = p
+        # Layers may be given the same prefix, but their settings need different names.
+        stem = self.prefix
+        if prefix is not None or not SETTING_NAME.search(f"{stem}rate"):
+            stem += f"dropblock{next(_serial_numbers)}_"
+        settings: dict[str, Any] = {"rate": Number(f"{stem}rate")}
+        if schedule is not None:
+            settings["share"] = schedule._share
+        if seed is not None:
+            settings["counter"] = Counter(f"{stem}counter")
+        self._settings = settings  # as attributes, they would go into checkpoints
+        self.p = _checks.rate(p, keep_prob)
 
     @property
     def p(self) -> float:
-        """The expected fraction of cells dropped."""
+        """The expected fraction of cells dropped; with a schedule, at its full share."""
         return self._p
 
     @p.setter
     def p(self, value: float) -> None:
-        self._p = _fraction("p", value)
-        self._rate.assign(float(np.float32(self._p)))
+        self._p = _checks.fraction("p", value)
+        self._settings["rate"].assign(self._p)
+
+    @property
+    def seed(self) -> int | None:
+        """The seed of the layer's sequence of masks, or None."""
+        return self._seed
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The schedule that the layer holds, or None."""
+        return self._schedule
+
+    @property
+    def _counter(self) -> Counter | None:
+        return self._settings.get("counter")
+
+    def collect_params(self, select: str | None = None) -> Any:
+        parameters = super().collect_params(select)
+        for setting in self._settings.values():
+            if not select or re.match(select, setting.name):
+                # Block.load gives a block the name it was saved with, and its parameters follow.
+                key = setting.name.replace(self.prefix.rstrip("_"), self.name.rstrip("_"), 1)
+                parameters.update({key: setting})
+        return parameters
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        rate = self._rate
-        if F is mx.sym:
-            options = {**self._options, "rate": rate.var(), "use_rate": True}
-            # MXNet cannot differentiate a foreach, while_loop or cond that holds auxiliary states.
-            if "__subgraph_name__" in mx.AttrScope._current.value.get(None):
-                options["auxiliary_rate"] = False
-            return F.GPUDropblock(x, name="fwd", **options)
-        # A high `p` would earn the operator's warning, which is not meant for this layer's users.
-        amount = {"p": rate.value} if rate.value <= 0.5 else {"keep_prob": 1 - rate.value}
-        return F.GPUDropblock(x, **amount, **self._options)
+        return self._on_symbol(x) if F is mx.sym else self._on_array(x)
+
+    def _on_symbol(self, x: Any) -> Any:
+        inputs = {"data": x, **{name: setting.var() for name, setting in self._settings.items()}}
+        attributes = {**self._options, **{f"use_{name}": True for name in self._settings}}
+        # MXNet cannot differentiate a foreach, while_loop or cond that holds auxiliary states.
+        if "__subgraph_name__" in mx.AttrScope._current.value.get(None):
+            attributes["auxiliary_rate"] = False
+        return _operators.on_symbols("GPUDropblock", inputs, attributes, "fwd")
+
+    def _on_array(self, x: Any) -> Any:
+        _replicas.join_early(self._settings["rate"]._trainer)
+        rate = self._settings["rate"].value
+        if self._schedule:
+            rate = float(np.float32(rate * self._schedule.share))  # as the operator would
+        inputs, attributes = [x], {**self._options, **_operators.amount(rate)}
+        if self._counter:
+            inputs.append(self._counter.array_on(x.ctx))
+            attributes["use_counter"] = True
+        return _operators.on_arrays("GPUDropblock", inputs, attributes)
 
     def _alias(self) -> str:
         return "dropblock"
 
     def __repr__(self) -> str:
         defaults = DropBlock.__init__.__kwdefaults__ or {}
-        shown = [f"p={self.p:g}", f"block_size={self._options['block_size']}"]
+        values = {**self._options, "schedule": str(self._schedule)}
+        shown = [f"p={self.p:g}", f"block_size={values['block_size']}"]
         for name, default in {"mode": "training", **defaults}.items():
-            if self._options.get(name, str(default)) != str(default):
-                shown.append(f"{name}={self._options[name]}")
+            if values.get(name, str(default)) != str(default):
+                shown.append(f"{name}={values[name]}")
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -51,6 +51,9 @@ def _load() -> ctypes.CDLL:
     library.DropblockHasCuda.restype = ctypes.c_bool
     library.DropblockForceStrategy.restype = ctypes.c_bool
     library.DropblockForceStrategy.argtypes = (ctypes.c_bool, ctypes.c_char_p)
+    library.DropblockSetProcessIdentity.argtypes = (ctypes.c_uint32, ctypes.c_uint64)
+    library.DropblockSequenceKey.argtypes = (ctypes.c_uint64, ctypes.c_uint64)
+    library.DropblockSequenceKey.restype = ctypes.c_uint64
     reason = library.DropblockCheckMxnet()
     if reason:
         raise ImportError(reason.decode(errors="replace"))

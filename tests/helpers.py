@@ -44,6 +44,11 @@ def drop(data, **options):
         return mx.nd.GPUDropblock(data, **options).asnumpy()
 
 
+def in_training(function, *inputs):
+    with mx.autograd.train_mode():
+        return function(*inputs).asnumpy()
+
+
 def differentiate(function, data, head=None, train_mode=True):
     """The output and the input's gradient, as NumPy arrays."""
     x = array(data)

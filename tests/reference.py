@@ -20,6 +20,17 @@ def philox(counter, key):
     return [x, y, z, w]
 
 
+def sequence_key(seed, call, replica=0, rank=0):
+    """The operator's seed for one call of a seeded layer."""
+    words = philox((call % WORD, call // WORD, replica, rank), (seed % WORD, seed // WORD))
+    return int(words[0]) + int(words[1]) * WORD
+
+
+def pack(kept):
+    padded = np.append(kept.ravel(), np.zeros(-kept.size % 128, bool))
+    return np.packbits(padded, bitorder="little")
+
+
 def expected_kept(chance, plane, block):
     depths = [min(b, n - b + 1) for n, b in zip(plane, block)]
     pairs = [(m, n - 2 * (m - 1)) for m, n in zip(depths, plane)]

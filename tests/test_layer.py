@@ -108,7 +108,9 @@ def test_checkpoints_are_those_of_a_net_without_the_layer(ctx, hybridize, tmp_pa
     plain.save_parameters(file)
 
     net = build()
-    net.load_parameters(file, ctx)  # never initialized
+    net.load_parameters(file, mx.cpu(1))  # never initialized
+    assert net.collect_params().list_ctx() == [mx.cpu(1)]
+    net.collect_params().reset_ctx(ctx)
     np.testing.assert_allclose(hybridize(net)(array(DATA)).asnumpy(), expected, atol=1e-6)
     assert train_a_step(net, gluon.Trainer(net.collect_params(), "sgd"), [ctx]) == about([0.2])
     net.save_parameters(file)
@@ -181,6 +183,28 @@ def test_nets_that_share_weights_keep_their_own_rates(hybridize):
     towers.initialize()
     assert towers[1][0].weight is first[0].weight
     assert fraction_dropped(hybridize(towers)) == about(0.2)
+
+
+def test_save_and_load_with_the_graph(tmp_path):
+    first, second = (nn.HybridSequential() for _ in range(2))
+    for net in (first, second):
+        with net.name_scope():
+            net.add(nn.Conv2D(32, 3), DropBlock(0.2, 3, seed=1))
+    first.initialize()
+    first.hybridize()
+    first(array(DATA))
+    first.save(str(tmp_path / "net"))
+    second.load(str(tmp_path / "net"))
+    assert fraction_dropped(second) == fraction_dropped(first) == about(0.2)
+
+
+def test_a_parameter_dictionarys_file_opens_in_a_net_without_the_layer(tmp_path):
+    file, net, plain = str(tmp_path / "net.params"), build(), build(nn.Dropout(0.5))
+    net.initialize()
+    expected = net(array(DATA)).asnumpy()
+    net.collect_params().save(file)
+    plain.collect_params().load(file)
+    assert_same_bits(plain(array(DATA)).asnumpy(), expected)
 
 
 def test_export_and_import(ctx, tmp_path):

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "core/geometry.h"
+#include "core/sequence.h"
 
 namespace dropblock {
 
@@ -26,8 +27,9 @@ struct State {
   Divisor group_cells;  // cells that share one scale
 
   static constexpr size_t Bytes(uint32_t cells, uint32_t groups) {
-    return 4 * size_t{MaskWords(cells)} + sizeof(double) * groups;
+    return MaskBytes(cells) + sizeof(double) * groups;
   }
+  static constexpr size_t MaskBytes(uint32_t cells) { return 4 * size_t{MaskWords(cells)}; }
   DROPBLOCK_INLINE static constexpr uint32_t MaskWords(uint32_t cells) {
     return 4 * CeilDiv(cells, 128u);
   }
@@ -47,6 +49,12 @@ struct Pass {
   bool accumulate;
 };
 
+// A small array of any element type, or none.
+struct Numbers {
+  void* data;
+  DType dtype;
+};
+
 constexpr int kMaxGenerators = 16;
 
 // How to draw a mask. All pointers are to the memory of the device that draws it.
@@ -57,28 +65,48 @@ struct Draw {
   Normalize normalize;
 
   double rate;
-  const void* rate_array;  // when not null, its one element replaces `rate`
-  DType rate_dtype;
+  Numbers rate_array;   // its one element replaces `rate`
+  Numbers share_array;  // its one element multiplies that of `rate_array`
 
   // The key is `seed` plus one draw from each generator: a sum does not depend on their order.
   uint64_t seed;
   int generator_count;
   void* generators[kMaxGenerators];
+  // Or it comes from `seed`'s sequence, at the place that this Counter holds and the call advances.
+  Numbers counter;
+  uint32_t device, rank;
 
   uint32_t* scratch;  // of ScratchBytes(): holds a mask until it is transposed
 
   size_t ScratchBytes() const {
-    return tensor.IsPaintedTransposed() ? 4 * size_t{State::MaskWords(tensor.Cells())} + 8 : 0;
+    return tensor.IsPaintedTransposed() ? State::MaskBytes(tensor.Cells()) + 8 : 0;
   }
+};
+
+// A mask that the caller packed. All but `mask`'s bits for cells are ignored.
+struct Given {
+  const uint8_t* mask;  // at any address
+  Normalize normalize;
+  double rate;
 };
 
 // A rate from an array cannot be refused in time, so it is clamped, and NaN counts as 0.
 DROPBLOCK_INLINE double ClampRate(double rate) { return rate > 0 ? Min(rate, 1.0) : 0; }
 
+DROPBLOCK_INLINE double ShareOfRate(double rate, double share) {
+  return float(ClampRate(rate) * ClampRate(share));
+}
+
 DROPBLOCK_INLINE double ScaleOf(Normalize normalize, double rate, uint32_t cells, uint32_t kept) {
   if (normalize == Normalize::kNone) return 1;
   if (normalize == Normalize::kExpected) return rate < 1 ? 1 / (1 - rate) : 0;
   return kept ? double(cells) / kept : 0;
+}
+
+// A given mask that changes nothing does so bit for bit, as does a rate of 0.
+DROPBLOCK_INLINE double FirstScaleOf(const Given& given, uint32_t cells, uint32_t kept) {
+  const double scale = ScaleOf(given.normalize, given.rate, cells, kept);
+  return kept == cells && scale == 1 ? kIdentity : scale;
 }
 
 // The bits of mask word `word` that stand for cells from `begin` to `end`, which it overlaps.
@@ -91,9 +119,13 @@ DROPBLOCK_INLINE uint32_t BitsInRange(uint32_t word, uint32_t begin, uint32_t en
 struct Device {
   // Draws a mask into `state`, and applies it.
   void (*drop)(const Draw& draw, const State& state, const Pass& pass, void* stream);
+  // Draws a mask into `state`, and copies it to `packed`. `draw` must have no rate array.
+  void (*generate)(const Draw& draw, const State& state, uint8_t* packed, void* stream);
+  // Copies a mask into `state`, and applies it.
+  void (*adopt)(const Given& given, const State& state, const Pass& pass, void* stream);
   // Marks `state` as the identity, and applies that.
   void (*keep)(const State& state, const Pass& pass, void* stream);
-  // Applies whatever `drop` or `keep` left in `state`.
+  // Applies whatever another call left in `state`.
   void (*replay)(const State& state, const Pass& pass, void* stream);
   // Writes the mask in `state` as ones and zeros.
   void (*unpack)(const State& state, DType dtype, void* out, void* stream);

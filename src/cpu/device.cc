@@ -50,17 +50,33 @@ void ShareCells(uint32_t cells, Work work) {
              [&](uint32_t part) { work(part * share, Min(cells, (part + 1) * share)); });
 }
 
-double RateOf(const Draw& draw) {
-  double rate = draw.rate;
-  if (draw.rate_array) {
-    WithType(draw.rate_dtype, [&](auto type) {
-      rate = ClampRate(*static_cast<const decltype(type)*>(draw.rate_array));
-    });
-  }
-  return rate;
+double Read(Numbers numbers, int index = 0) {
+  double value = 0;
+  WithType(numbers.dtype,
+           [&](auto type) { value = static_cast<decltype(type)*>(numbers.data)[index]; });
+  return value;
 }
 
-uint64_t KeyOf(const Draw& draw) {
+double RateOf(const Draw& draw) {
+  if (!draw.rate_array.data) return draw.rate;
+  const double rate = Read(draw.rate_array);
+  return draw.share_array.data ? ShareOfRate(rate, Read(draw.share_array)) : ClampRate(rate);
+}
+
+uint64_t TakeKeyFromSequence(const Draw& draw) {
+  Counter counter{};
+  for (int i = 0; i < Counter::kBytes; ++i) counter.bits += Counter::Part(i, Read(draw.counter, i));
+  WithType(draw.counter.dtype, [&](auto type) {
+    using T = decltype(type);
+    for (int i = 0; i < Counter::kCallBytes; ++i) {
+      static_cast<T*>(draw.counter.data)[i] = T(counter.Next(i));
+    }
+  });
+  return counter.Key(draw.seed, draw.device, draw.rank);
+}
+
+uint64_t TakeKey(const Draw& draw) {
+  if (draw.counter.data) return TakeKeyFromSequence(draw);
   uint64_t key = draw.seed;
   for (int i = 0; i < draw.generator_count; ++i) {
     auto& generator = *static_cast<std::mt19937*>(draw.generators[i]);
@@ -168,21 +184,39 @@ void Keep(const State& state, const Pass& pass, void*) {
   Replay(state, pass, nullptr);
 }
 
-void Drop(const Draw& draw, const State& state, const Pass& pass, void*) {
-  const double rate = RateOf(draw);
-  if (rate == 0) return Keep(state, pass, nullptr);
+// Returns how many cells the mask keeps.
+uint32_t DrawMask(const Draw& draw, double rate, const State& state) {
   const Law law = SolveLaw(MakePlane(draw.tensor, draw.calibrate), float(rate));
   const bool transposed = draw.tensor.IsPaintedTransposed();
-  const uint32_t kept = PaintMask(MakeGeometry(draw.tensor, draw.sample_offset), law, KeyOf(draw),
+  const uint32_t kept = PaintMask(MakeGeometry(draw.tensor, draw.sample_offset), law, TakeKey(draw),
                                   transposed ? draw.scratch : state.mask);
   if (transposed) Transpose(draw.tensor, draw.scratch, state.mask);
   ClearPadding(state);
-  if (state.HasOneScale()) {
-    state.Scales()[0] = ScaleOf(draw.normalize, rate, state.cells, kept);
-  } else {
-    ScaleEachSample(state);
-  }
+  return kept;
+}
+
+void ScaleAndApply(double first_scale, const State& state, const Pass& pass) {
+  state.Scales()[0] = first_scale;
+  if (!state.HasOneScale() && !state.IsIdentity()) ScaleEachSample(state);
   Replay(state, pass, nullptr);
+}
+
+void Drop(const Draw& draw, const State& state, const Pass& pass, void*) {
+  const double rate = RateOf(draw);
+  if (rate == 0) return Keep(state, pass, nullptr);
+  const uint32_t kept = DrawMask(draw, rate, state);
+  ScaleAndApply(ScaleOf(draw.normalize, rate, state.cells, kept), state, pass);
+}
+
+void Generate(const Draw& draw, const State& state, uint8_t* packed, void*) {
+  DrawMask(draw, draw.rate, state);
+  memcpy(packed, state.mask, State::MaskBytes(state.cells));
+}
+
+void Adopt(const Given& given, const State& state, const Pass& pass, void*) {
+  memcpy(state.mask, given.mask, State::MaskBytes(state.cells));
+  const uint32_t kept = chosen_kernels.load()->count_kept(state.mask, 0, state.cells);
+  ScaleAndApply(FirstScaleOf(given, state.cells, kept), state, pass);
 }
 
 void Unpack(const State& state, DType dtype, void* out, void*) {
@@ -200,7 +234,7 @@ void Unpack(const State& state, DType dtype, void* out, void*) {
 
 }  // namespace
 
-const Device kDevice{Drop, Keep, Replay, Unpack};
+const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack};
 
 const char* Strategy() { return chosen_kernels.load()->name; }
 

@@ -17,6 +17,7 @@ struct Board {
   Law law;
   bool is_new_law;  // solved here, for a rate in an array
   uint64_t key;
+  Counter counter;
   TileSpans spans;
   uint32_t thrown;  // darts of all rounds so far
   struct alignas(8) {

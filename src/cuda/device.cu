@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "cuda/apply.cuh"
+#include "cuda/count.cuh"
 #include "cuda/paint.cuh"
 #include "cuda/transpose.cuh"
 
@@ -66,22 +67,28 @@ void LaunchApply(const Queue& queue, const State& state, const Pass& pass, bool 
 
 Queue InOrder(void* stream) { return {static_cast<cudaStream_t>(stream), false}; }
 
-void Drop(const Draw& draw, const State& state, const Pass& pass, void* stream) {
+// For the kernels that follow a call's first.
+Queue Overlapping(void* stream) {
+  return {static_cast<cudaStream_t>(stream),
+          CurrentGpu().can_overlap && strategy != Strategy::kSerial};
+}
+
+void DrawMask(const Draw& draw, const State& state, void* stream) {
   const Gpu& gpu = CurrentGpu();
-  Queue queue = InOrder(stream);
+  const Queue queue = InOrder(stream);
   Workspace& workspace = Workspace::Of(gpu.device, queue.stream);
   const bool transposed = draw.tensor.IsPaintedTransposed();
   const Geometry geometry = MakeGeometry(draw.tensor, draw.sample_offset);
   PaintJob job{draw, geometry, MakePlane(draw.tensor, draw.calibrate), Brush(geometry), state};
   job.mask = transposed ? draw.scratch : state.mask;
-  if (draw.rate_array) {
-    job.slot = workspace.SlotFor(job.plane, draw.rate_array);
+  if (draw.rate_array.data) {
+    job.slot = workspace.SlotFor(job.plane);
   } else {
     job.law = SolveLaw(job.plane, float(draw.rate));
   }
   const Transposition transposition(draw.tensor);
   if (transposed && !transposition.FillsWords()) {
-    Check(cudaMemsetAsync(state.mask, 0, 4 * size_t{State::MaskWords(state.cells)}, queue.stream));
+    Check(cudaMemsetAsync(state.mask, 0, State::MaskBytes(state.cells), queue.stream));
   }
   job.tally = workspace.Tally();
   job.tile_words = TileWords(geometry, gpu);
@@ -89,19 +96,42 @@ void Drop(const Draw& draw, const State& state, const Pass& pass, void* stream) 
   queue.Launch(job.brush.IsNested() ? Paint<true> : Paint<false>,
                CeilDiv(State::MaskWords(state.cells), job.tile_words), kPaintThreads,
                4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
-
-  queue.overlap = gpu.can_overlap && strategy != Strategy::kSerial;
   if (transposed) {
-    queue.Launch(transposition.FillsWords() ? Transpose<true> : Transpose<false>,
-                 CeilDiv(transposition.tasks, kTransposeThreads), kTransposeThreads, 0,
-                 transposition, job.mask, state);
+    Overlapping(stream).Launch(transposition.FillsWords() ? Transpose<true> : Transpose<false>,
+                               CeilDiv(transposition.tasks, kTransposeThreads), kTransposeThreads,
+                               0, transposition, job.mask, state);
   }
+}
+
+void ScaleAndApply(const State& state, const Pass& pass, void* stream) {
+  const Queue queue = Overlapping(stream);
   if (!state.HasOneScale()) {
     // About eight mask words a thread.
     const uint32_t threads = Min(CeilDiv(state.group_cells.value, 32u * 32 * 8) * 32, 1024u);
     queue.Launch(ScaleEachSample, state.Groups(), threads, 0, state);
   }
   LaunchApply(queue, state, pass, false);
+}
+
+void Drop(const Draw& draw, const State& state, const Pass& pass, void* stream) {
+  DrawMask(draw, state, stream);
+  ScaleAndApply(state, pass, stream);
+}
+
+void Generate(const Draw& draw, const State& state, uint8_t* packed, void* stream) {
+  DrawMask(draw, state, stream);
+  Check(cudaMemcpyAsync(packed, state.mask, State::MaskBytes(state.cells), cudaMemcpyDeviceToDevice,
+                        InOrder(stream).stream));
+}
+
+void Adopt(const Given& given, const State& state, const Pass& pass, void* stream) {
+  const Gpu& gpu = CurrentGpu();
+  const Queue queue = InOrder(stream);
+  const uint32_t blocks = Min(CeilDiv(State::MaskWords(state.cells) / 4, kAdoptThreads),
+                              gpu.multiprocessors * kTilesPerMultiprocessor);
+  queue.Launch(AdoptMask, blocks, kAdoptThreads, 0, given, state,
+               Workspace::Of(gpu.device, queue.stream).Tally());
+  ScaleAndApply(state, pass, stream);
 }
 
 void Keep(const State& state, const Pass& pass, void* stream) {
@@ -124,7 +154,7 @@ void Unpack(const State& state, DType dtype, void* out, void* stream) {
 
 }  // namespace
 
-const Device kDevice{Drop, Keep, Replay, Unpack};
+const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack};
 
 bool ForceStrategy(std::string_view name) {
   if (name != "auto" && name != "serial" && name != "small-tiles") return false;

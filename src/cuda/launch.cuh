@@ -17,7 +17,7 @@ inline void Check(cudaError_t error) {
   const bool unsupported = error == cudaErrorNoKernelImageForDevice ||
                            error == cudaErrorInsufficientDriver ||
                            error == cudaErrorUnsupportedPtxVersion;
-  throw std::runtime_error(std::string("GPUDropblock: CUDA reports: ") + cudaGetErrorString(error) +
+  throw std::runtime_error(std::string("CUDA reports: ") + cudaGetErrorString(error) +
                            (unsupported
                                 ? ". This build does not cover the card or its driver: reinstall "
                                   "mxnet_dropblock with an nvcc that does first on PATH"

@@ -1,7 +1,8 @@
-// The kernels that fill the state: the mask, a tile per thread block, and the scales.
+// The kernel that draws a mask into the state, a tile per thread block.
 #pragma once
 
 #include "cuda/darts.cuh"
+#include "cuda/settings.cuh"
 #include "cuda/workspace.cuh"
 
 namespace dropblock::cuda {
@@ -29,39 +30,6 @@ struct PaintJob {
   uint32_t list_capacity;
 };
 
-// The fields of curandStatePhilox4_32_10_t, whose header not every toolkit has.
-struct CurandState {
-  unsigned long long counter_low;
-  uint32_t counter_high[2];
-  Words output;
-  uint64_t key;
-};
-
-// For a whole warp. The inverted word keeps these draws apart from those of other operators.
-__device__ __forceinline__ uint64_t ReadKey(const Draw& draw) {
-  unsigned long long key = 0;
-  if (threadIdx.x < draw.generator_count) {
-    const CurandState state = *static_cast<const CurandState*>(draw.generators[threadIdx.x]);
-    const Words words = Philox({uint32_t(state.counter_low), uint32_t(state.counter_low >> 32),
-                                state.counter_high[0], ~state.counter_high[1]},
-                               state.key);
-    key = uint64_t{words.y} << 32 | words.x;
-  }
-  for (int distance = kMaxGenerators / 2; distance; distance /= 2) {
-    key += __shfl_xor_sync(~0u, key, distance);
-  }
-  return draw.seed + key;
-}
-
-__device__ __forceinline__ double ReadRate(const Draw& draw) {
-  const void* array = draw.rate_array;
-  if (!array) return draw.rate;
-  return ClampRate(draw.rate_dtype == DType::kFloat32 ? *static_cast<const float*>(array)
-                   : draw.rate_dtype == DType::kFloat64
-                       ? *static_cast<const double*>(array)
-                       : __half2float(*static_cast<const __half*>(array)));
-}
-
 // Writes the complement of a tile of dropped cells, and returns this thread's count of kept ones.
 __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells, uint4* mask) {
   uint32_t kept = 0;
@@ -74,21 +42,14 @@ __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells,
   return kept;
 }
 
-// The last block to get here writes the scale, and updates what all have read by now: the
-// generators and the remembered law.
+// The last block to get here writes the scale, and updates what all have read by now: the random
+// state and the remembered laws.
 __device__ __forceinline__ void Finish(const PaintJob& job, const Board& board, double rate,
                                        uint32_t kept) {
-  // One atomic counts the blocks in its high half and the kept cells in its low half.
-  const unsigned long long before = atomicAdd(job.tally, 1ull << 32 | kept);
-  if (before >> 32 != gridDim.x - 1) return;
-  *job.tally = 0;
-  if (board.is_new_law) *job.slot.solved = {board.law, TagOf(job.slot, float(rate))};
-#pragma unroll 1
-  for (int i = 0; i < job.draw.generator_count; ++i) {
-    atomicAdd(&static_cast<CurandState*>(job.draw.generators[i])->counter_low, 1);
-  }
-  job.state.Scales()[0] =
-      ScaleOf(job.draw.normalize, rate, job.state.cells, uint32_t(before) + kept);
+  if (!IsLastToCount(job.tally, kept)) return;
+  if (board.is_new_law) StoreLaw(job.slot, float(rate), board.law);
+  AdvanceKey(job.draw, board.counter);
+  job.state.Scales()[0] = ScaleOf(job.draw.normalize, rate, job.state.cells, kept);
 }
 
 // The bound leaves registers for the next kernel's first blocks.
@@ -105,14 +66,14 @@ __global__ void __launch_bounds__(kPaintThreads, kResidentTiles) Paint(const Pai
   const uint32_t warp = threadIdx.x / 32;
 
   // The key, the rate and its law each wait on memory, so all three are asked for at once.
-  if (job.draw.rate_array && threadIdx.x < 3) {
-    FetchIntoL2(threadIdx.x == 0
-                    ? job.draw.rate_array
-                    : reinterpret_cast<char*>(job.slot.solved) + 128 * (threadIdx.x - 1));
+  const bool rate_is_here = job.draw.rate_array.data;
+  if (rate_is_here && warp == 2 && 128 * (threadIdx.x % 32) < sizeof(Solved)) {
+    FetchIntoL2(reinterpret_cast<char*>(job.slot.solved) + 128 * (threadIdx.x % 32));
   }
   if (warp == 0) {
-    const uint64_t key = ReadKey(job.draw);
-    if (threadIdx.x == 0) board.key = key, board.thrown = 0, block_sum = 0;
+    Counter counter;
+    const uint64_t key = ReadKey(job.draw, &counter);
+    if (threadIdx.x == 0) board.key = key, board.counter = counter, board.thrown = 0, block_sum = 0;
   }
 #pragma unroll 1
   for (uint32_t i = threadIdx.x; i < (job.tile_words + kWordsBefore + kWordsAfter) / 4;
@@ -120,15 +81,15 @@ __global__ void __launch_bounds__(kPaintThreads, kResidentTiles) Paint(const Pai
     tile_with_margins[i] = {};
   }
   const double rate = ReadRate(job.draw);
-  if (rate == 0) {
+  if (rate_is_here && rate == 0) {
     if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
     return;
   }
   const bool is_new_law =
-      warp == 1 && job.draw.rate_array && !FindLaw(job.slot, job.plane, float(rate), &board.law);
+      warp == 1 && rate_is_here && !FindLaw(job.slot, job.plane, float(rate), &board.law);
   if (threadIdx.x == 32) {
     board.is_new_law = is_new_law;
-    if (!job.draw.rate_array) board.law = job.law;
+    if (!rate_is_here) board.law = job.law;
     const bool draws = board.law.regime == Regime::kSparse || board.law.regime == Regime::kDense;
     board.spans =
         draws ? SpansOfTile(geometry, board.law.chunk_bits, begin, begin + cells) : TileSpans{};
@@ -151,24 +112,6 @@ __global__ void __launch_bounds__(kPaintThreads, kResidentTiles) Paint(const Pai
   const uint32_t kept = SumOverBlock(
       WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &block_sum);
   if (threadIdx.x == 0) Finish(job, board, rate, kept);
-}
-
-// A block per sample. It replaces the scale that Paint wrote.
-__global__ void ScaleEachSample(State state) {
-  __shared__ uint32_t block_sum;
-  LetNextStart();
-  if (threadIdx.x == 0) block_sum = 0;
-  AwaitPrevious();
-  __syncthreads();
-  if (state.IsIdentity()) return;
-  const uint32_t size = state.group_cells.value, begin = blockIdx.x * size, end = begin + size;
-  uint32_t kept = 0;
-#pragma unroll 4
-  for (uint32_t word = begin / 32 + threadIdx.x; word <= (end - 1) / 32; word += blockDim.x) {
-    kept += __popc(state.mask[word] & BitsInRange(word, begin, end));
-  }
-  kept = SumOverBlock(kept, &block_sum);
-  if (threadIdx.x == 0) state.Scales()[blockIdx.x] = ScaleOf(Normalize::kSample, 0, size, kept);
 }
 
 }  // namespace dropblock::cuda

@@ -8,10 +8,14 @@
 
 namespace dropblock::cuda {
 
-// The law last solved for one plane. A rate in an array rarely changes between calls.
+// The laws last solved for one plane. The layers of a network share a few planes and rates, so
+// when a schedule moves, only the first layer of each kind has to solve.
 struct alignas(128) Solved {
-  Law law;
-  unsigned long long tag;  // the plane's serial number and the rate's bits
+  static constexpr uint32_t kRates = 16;
+
+  unsigned long long tags[kRates];  // the plane's serial number and the rate's bits
+  Law laws[kRates];
+  uint32_t stored;  // so far; the oldest makes room
 };
 
 // Calls on one stream never overlap, so they share this without a kernel to clear it.
@@ -38,23 +42,19 @@ class Workspace {
   // Zero between calls.
   unsigned long long* Tally() const { return &memory_->tally; }
 
-  // Remembers the most recent planes. `site` tells apart layers with equal planes and unequal
-  // rates.
-  Slot SlotFor(const Plane& plane, const void* site) {
+  // Remembers the most recent planes.
+  Slot SlotFor(const Plane& plane) {
     uint32_t index = 0;
-    while (index < kSlots && (owners_[index].site != site ||
-                              memcmp(&owners_[index].plane, &plane, sizeof(plane)) != 0)) {
-      ++index;
-    }
+    while (index < kSlots && memcmp(&owners_[index].plane, &plane, sizeof(plane)) != 0) ++index;
     if (index == kSlots) {
       index = ++last_serial_ % kSlots;
-      owners_[index] = {plane, site, last_serial_};
+      owners_[index] = {plane, last_serial_};
     }
     return {&memory_->solved[index], owners_[index].serial};
   }
 
  private:
-  static constexpr uint32_t kSlots = 256;  // ResNet-200 takes 156 layers
+  static constexpr uint32_t kSlots = 56;  // which makes 128 KB
 
   struct Memory {
     unsigned long long tally;
@@ -63,7 +63,6 @@ class Workspace {
 
   struct {
     Plane plane;
-    const void* site;
     uint32_t serial;
   } owners_[kSlots] = {};
   uint32_t last_serial_ = 0;
@@ -95,9 +94,10 @@ __device__ __forceinline__ unsigned long long TagOf(const Workspace::Slot& slot,
 // waiting for one block to do it would hang wherever that block is not running.
 __device__ __forceinline__ bool FindLaw(const Workspace::Slot& slot, const Plane& plane, float rate,
                                         Law* law) {
-  const bool known = slot.solved->tag == TagOf(slot, rate);
+  const uint32_t known =
+      __ballot_sync(~0u, slot.solved->tags[threadIdx.x % Solved::kRates] == TagOf(slot, rate));
   if (known) {
-    const auto* words = reinterpret_cast<const uint32_t*>(&slot.solved->law);
+    const auto* words = reinterpret_cast<const uint32_t*>(slot.solved->laws + LowestSetBit(known));
     for (uint32_t i = threadIdx.x % 32; i < sizeof(Law) / 4; i += 32) {
       reinterpret_cast<uint32_t*>(law)[i] = words[i];
     }
@@ -107,6 +107,24 @@ __device__ __forceinline__ bool FindLaw(const Workspace::Slot& slot, const Plane
   }
   __syncwarp();
   return known;
+}
+
+// For one thread, once no block of the kernel reads the slot any more.
+__device__ __forceinline__ void StoreLaw(const Workspace::Slot& slot, float rate, const Law& law) {
+  const uint32_t index = slot.solved->stored++ % Solved::kRates;
+  slot.solved->tags[index] = TagOf(slot, rate);
+  slot.solved->laws[index] = law;
+}
+
+// For one thread of each block: adds the block's `kept` cells to the tally. In the last block to
+// get here it returns true, with the sum in `kept`.
+__device__ __forceinline__ bool IsLastToCount(unsigned long long* tally, uint32_t& kept) {
+  // One atomic counts the blocks in its high half and the kept cells in its low half.
+  const unsigned long long before = atomicAdd(tally, 1ull << 32 | kept);
+  if (before >> 32 != gridDim.x - 1) return false;
+  *tally = 0;
+  kept += uint32_t(before);
+  return true;
 }
 
 }  // namespace dropblock::cuda

@@ -81,7 +81,7 @@ std::optional<bool> ParseFlag(Text text) {
 
 }  // namespace
 
-void Refuse(const std::string& reason) { throw std::invalid_argument("GPUDropblock: " + reason); }
+void Refuse(const std::string& reason) { throw std::invalid_argument(reason); }
 
 std::string FormatTuple(const std::vector<int64_t>& values) {
   std::vector<std::string> items;

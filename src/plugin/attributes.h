@@ -11,7 +11,7 @@ namespace dropblock::plugin {
 
 using Attributes = std::vector<std::pair<std::string, std::string>>;
 
-// Throws the error that MXNet shows to the user.
+// Throws the error that MXNet shows to the user, after the operator's name.
 [[noreturn]] void Refuse(const std::string& reason);
 
 std::string FormatTuple(const std::vector<int64_t>& values);

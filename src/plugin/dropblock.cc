@@ -1,70 +1,70 @@
-#include "plugin/dropblock.h"
-
+// GPUDropblock, and the backward operator that it shares with DropblockDoMask.
 #include <algorithm>
 
-#include "cpu/device.h"
-#include "cuda/device.h"
+#include "plugin/calls.h"
+#include "plugin/definitions.h"
 #include "plugin/inference.h"
-#include "plugin/options.h"
 
 namespace dropblock::plugin {
 namespace {
 
-const Device& DeviceOf(const Call& call) {
-  if (!call.on_gpu) return cpu::kDevice;
-#ifdef DROPBLOCK_WITH_CUDA
-  return cuda::kDevice;
-#else
-  Refuse(
-      "data is on a GPU, but mxnet_dropblock was built without CUDA. Put nvcc on PATH and rebuild: "
-      "DROPBLOCK_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir <its source "
-      "folder>");
-#endif
-}
-
-uint32_t GroupsOf(const Sizes& sizes, bool per_sample) { return per_sample ? sizes[0] : 1; }
-
-// Nothing if the data is empty.
-std::optional<State> StateOf(const Array& state, const Array& data, bool per_sample) {
-  const uint32_t cells = CountCells(data.sizes);
-  if (cells == 0) return {};
-  const uint32_t groups = GroupsOf(data.sizes, per_sample);
-  if (CountCells(state.sizes) != State::Bytes(cells, groups)) {
-    Refuse("a state of shape " + FormatTuple(state.sizes) + " does not belong to data of shape " +
-           FormatTuple(data.sizes));
-  }
-  return State{static_cast<uint32_t*>(state.data), cells, Divisor(cells / groups)};
-}
-
-Pass PassOf(const Call& call) {
-  return {DType(call.inputs[0].type), call.inputs[0].data, call.outputs[0].data,
-          call.requests[0] == Request::kAdd};
-}
+// An optional input after the data, which a flag asks for.
+struct Setting {
+  const char *flag, *name;
+  int64_t size;
+  Numbers Draw::* field;
+};
+constexpr Setting kRate{"use_rate", "rate", 1, &Draw::rate_array};
+constexpr Setting kShare{"use_share", "share", 1, &Draw::share_array};
+constexpr Setting kCounter{"use_counter", "counter", Counter::kBytes, &Draw::counter};
 
 class Forward : public Operator {
  public:
-  explicit Forward(const Attributes& attributes) : options_(attributes) {}
+  explicit Forward(AttributeReader& reader)
+      : options_(reader),
+        always_(ReadAlways(reader, false)),
+        normalize_(ReadNormalize(reader)),
+        output_mask_(reader.Flag("output_mask").value_or(false)),
+        output_state_(reader.Flag("output_state").value_or(false)),
+        auxiliary_(reader.Flag("auxiliary_rate").value_or(true)) {
+    for (const Setting* setting : {&kRate, &kShare, &kCounter}) {
+      if (reader.Flag(setting->flag).value_or(false)) settings_.push_back(setting);
+    }
+    reader.RefuseTheRest();
+    if (Uses(kRate) && options_.amount.IsGiven()) {
+      Refuse("use_rate=True takes the rate from an input, but got " + options_.amount.Describe() +
+             " as well");
+    }
+    if (Uses(kShare) && !Uses(kRate)) Refuse("use_share=True needs use_rate=True");
+    if (Uses(kCounter) && !options_.seed) Refuse("use_counter=True needs a seed");
+    options_.amount.WarnIfHigh();
+  }
 
   std::vector<std::string> Inputs() const override {
-    static const std::vector<std::string> plain{"data"}, with_rate{"data", "rate"};
-    return options_.use_rate ? with_rate : plain;
+    static const std::vector<std::string> plain{"data"};
+    std::vector<std::string> names = plain;
+    for (const Setting* setting : settings_) names.push_back(setting->name);
+    return names;
   }
 
   std::vector<std::string> Outputs() const override {
     static const std::vector<std::string> plain{"output", "state"};
     static const std::vector<std::string> with_mask{"output", "mask", "state"};
-    return options_.output_mask ? with_mask : plain;
+    return output_mask_ ? with_mask : plain;
   }
 
-  bool HasAuxiliaryInputs() const override { return options_.auxiliary_rate; }
-  uint32_t HiddenOutputs() const override { return 1; }
-  // With a seed they go unused, but still keep MXNet from capturing the call in a CUDA graph,
-  // which it could replay on another stream than the one whose workspace the call holds.
+  bool HasAuxiliaryInputs() const override { return auxiliary_; }
+  uint32_t HiddenOutputs() const override { return !output_state_; }
+  // With a seed they go unused, but they still keep calls in order where MXNet does not know that
+  // a counter is written. They also keep it from capturing the call in a CUDA graph, which it could
+  // replay on another stream than the one whose workspace the call holds.
   bool NeedsGenerators() const override { return MayDrop(); }
   bool NeedsScratch() const override { return options_.ChannelsLast(); }
 
   bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const override {
-    if (options_.use_rate) Unify("rate", inputs[1], Sizes{1});
+    for (size_t i = 0; i < settings_.size(); ++i) {
+      Unify(settings_[i]->name, inputs[i + 1], Sizes{settings_[i]->size});
+    }
     Shape& data = inputs[0];
     if (data) options_.CheckRank(*data);
     for (size_t i = 0; i + 1 < outputs.size(); ++i) data = Unify("out", outputs[i], data);
@@ -72,24 +72,16 @@ class Forward : public Operator {
     if (!data) return false;
     options_.CheckRank(*data);
     if (!IsKnown(*data)) return false;
-
-    const size_t bytes = State::Bytes(CountCells(*data), GroupsOf(*data, PerSample()));
-    Unify("state", outputs.back(), Sizes{int64_t(bytes)});
+    Unify("state", outputs.back(), StateShape(*data, PerSample()));
     return true;
   }
 
   bool InferTypes(std::vector<int>& inputs, std::vector<int>& outputs) const override {
-    if (options_.use_rate) {
-      if (inputs[1] == kUnknownType) inputs[1] = int(DType::kFloat32);
-      RequireFloat("rate", inputs[1]);
+    for (size_t i = 0; i < settings_.size(); ++i) {
+      if (inputs[i + 1] == kUnknownType) inputs[i + 1] = int(DType::kFloat32);
+      RequireFloat(settings_[i]->name, inputs[i + 1]);
     }
-    int& data = inputs[0];
-    RequireFloat("data", data);
-    for (size_t i = 0; i + 1 < outputs.size(); ++i) data = Unify("out", outputs[i], data);
-    RequireFloat("out", data);
-    std::fill(outputs.begin(), outputs.end() - 1, data);
-    Unify("state", outputs.back(), kUint8);
-    return data != kUnknownType;
+    return InferPassTypes(inputs[0], outputs);
   }
 
   void Run(const Call& call) const override {
@@ -98,12 +90,12 @@ class Forward : public Operator {
     if (!state) return;
     // An output that nothing reads still has memory, so it is written all the same.
     const Pass pass = PassOf(call);
-    if (MayDrop() && (options_.always || call.training)) {
-      device.drop(DrawOf(call), *state, pass, call.stream);
+    if (MayDrop() && (always_ || call.training)) {
+      device.drop(CompleteDraw(call), *state, pass, call.stream);
     } else {
       device.keep(*state, pass, call.stream);
     }
-    if (options_.output_mask && call.requests[1] != Request::kNothing) {
+    if (output_mask_ && call.requests[1] != Request::kNothing) {
       device.unpack(*state, pass.dtype, call.outputs[1].data, call.stream);
     }
   }
@@ -113,36 +105,36 @@ class Forward : public Operator {
   }
 
  private:
-  bool MayDrop() const { return options_.use_rate || options_.rate > 0; }
-  bool PerSample() const { return options_.normalize == Normalize::kSample; }
+  bool Uses(const Setting& setting) const {
+    return std::count(settings_.begin(), settings_.end(), &setting);
+  }
+  bool MayDrop() const { return Uses(kRate) || options_.amount.Rate() > 0; }
+  bool PerSample() const { return normalize_ == Normalize::kSample; }
 
-  Draw DrawOf(const Call& call) const {
-    Draw draw{};
-    draw.tensor = options_.Describe(call.inputs[0].sizes);
-    draw.sample_offset = options_.sample_offset;
-    draw.calibrate = options_.calibrate;
-    draw.normalize = options_.normalize;
-    draw.rate = options_.rate;
-    if (options_.use_rate) {
-      draw.rate_array = call.inputs[1].data;
-      draw.rate_dtype = DType(call.inputs[1].type);
+  Draw CompleteDraw(const Call& call) const {
+    Draw draw = DrawOf(options_, call.inputs[0].sizes, call);
+    draw.normalize = normalize_;
+    for (size_t i = 0; i < settings_.size(); ++i) {
+      draw.*settings_[i]->field = {call.inputs[i + 1].data, DType(call.inputs[i + 1].type)};
     }
-    draw.seed = options_.seed.value_or(0);
-    draw.generator_count = options_.seed ? 0 : Min<int>(call.generators.size(), kMaxGenerators);
-    std::copy_n(call.generators.begin(), draw.generator_count, draw.generators);
-    if (const size_t bytes = draw.ScratchBytes())
+    if (const size_t bytes = draw.ScratchBytes()) {
       draw.scratch = static_cast<uint32_t*>(call.scratch(bytes));
+    }
     return draw;
   }
 
-  const Options options_;
+  const MaskOptions options_;
+  const bool always_;
+  const Normalize normalize_;
+  const bool output_mask_, output_state_, auxiliary_;
+  std::vector<const Setting*> settings_;
 };
 
 // Reads no mode and no rate: the state alone says what forward did.
 class Backward : public Operator {
  public:
-  explicit Backward(const Attributes& attributes)
-      : per_sample_(AttributeReader(attributes).Flag("per_sample").value_or(false)) {}
+  explicit Backward(AttributeReader& reader)
+      : per_sample_(reader.Flag("per_sample").value_or(false)) {}
 
   std::vector<std::string> Inputs() const override { return {"gradient", "state"}; }
   std::vector<std::string> Outputs() const override { return {"output"}; }
@@ -170,11 +162,6 @@ class Backward : public Operator {
   const bool per_sample_;
 };
 
-template <typename Kind>
-std::shared_ptr<const Operator> Parse(const Attributes& attributes) {
-  return std::make_shared<Kind>(attributes);
-}
-
 constexpr char kDescription[] =
     R"(Applies DropBlock: zeroes random contiguous regions of each plane.
 
@@ -192,38 +179,37 @@ Example::
 }  // namespace
 
 const Definition& DropblockDefinition() {
-  static const Definition backward{"_backward_GPUDropblock", nullptr, "", {},
-                                   Parse<Backward>,          nullptr};
-  static const Definition forward{
+  static const Definition definition{
       "GPUDropblock",
       "Dropblock",
       kDescription,
       {
           {"data", "NDArray-or-Symbol", "float16, float32 or float64, of 3, 4 or 5 dimensions."},
-          {"p", "float, optional, default=0.5", "The expected fraction of cells dropped, 0 to 1."},
-          {"block_size", "int or tuple of int, optional, default=3",
-           "The size of a block, or one size per spatial axis. Clipped to the map."},
+          help::kP,
+          help::kBlockSize,
           {"mode", "{'training', 'always'}, optional, default='training'",
            "Whether to drop only in training mode, or always."},
-          {"axes", "tuple of int, optional, default=()",
-           "Axes of data along which one mask is shared."},
-          {"keep_prob", "float, optional", "1 - p. Give at most one of the two."},
-          {"layout", "{'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'}, optional",
-           "The order of data's axes. By default channels come first."},
-          {"normalize", "{'batch', 'sample', 'expected', 'none'}, optional, default='batch'",
-           "Scale by cells / kept cells of the tensor or of each sample, by 1 / (1 - p), or not."},
-          {"calibrate", "boolean, optional, default=True",
-           "False takes the paper's formula, which ignores overlap and drops less than p."},
-          {"seed", "int, optional",
-           "0 to 2**64 - 1. Fixes the mask. Without it, mx.random.seed governs."},
-          {"sample_offset", "int, optional, default=0",
-           "The index of data's first sample in a larger batch, whose mask is then sliced."},
+          help::kAxes,
+          help::kKeepProb,
+          help::kLayout,
+          help::kNormalize,
+          help::kCalibrate,
+          help::kSeed,
+          help::kSampleOffset,
           {"output_mask", "boolean, optional, default=False",
            "Also return the mask: 1 for kept and 0 for dropped, in data's shape and dtype."},
+          {"use_rate", "boolean, optional, default=False",
+           "For symbols: read p from an auxiliary state of shape (1,), given as rate=symbol."},
       },
       Parse<Forward>,
-      &backward};
-  return forward;
+      Gradient::kFromState};
+  return definition;
+}
+
+const Definition& BackwardDefinition() {
+  static const Definition definition{"_backward_GPUDropblock", nullptr,        "", {},
+                                     Parse<Backward>,          Gradient::kNone};
+  return definition;
 }
 
 }  // namespace dropblock::plugin

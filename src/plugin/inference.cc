@@ -40,6 +40,15 @@ void RequireFloat(const char* name, int type) {
   }
 }
 
+bool InferPassTypes(int& data, std::vector<int>& outputs) {
+  RequireFloat("data", data);
+  for (size_t i = 0; i + 1 < outputs.size(); ++i) data = Unify("out", outputs[i], data);
+  RequireFloat("out", data);
+  std::fill(outputs.begin(), outputs.end() - 1, data);
+  Unify("state", outputs.back(), kUint8);
+  return data != kUnknownType;
+}
+
 bool IsKnown(const Sizes& sizes) {
   return std::all_of(sizes.begin(), sizes.end(), [](int64_t size) { return size >= 0; });
 }

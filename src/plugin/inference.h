@@ -14,6 +14,9 @@ int Unify(const char* name, int& type, int expected);
 // Lets an unknown type pass.
 void RequireFloat(const char* name, int type);
 
+// For an operator whose outputs are like `data`, but for the state at their end.
+bool InferPassTypes(int& data, std::vector<int>& outputs);
+
 bool IsKnown(const Sizes& sizes);
 
 // Refuses 2^31 cells or more, which the kernels' indices cannot hold.

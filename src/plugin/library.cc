@@ -1,8 +1,8 @@
 // The library's entry points: MXNet's, through lib_api, and the Python package's.
 #include "cpu/device.h"
 #include "cuda/device.h"
-#include "plugin/dropblock.h"
-#include "plugin/options.h"
+#include "plugin/calls.h"
+#include "plugin/definitions.h"
 #include "plugin/registry.h"
 #include "plugin/wheel_check.h"
 
@@ -22,26 +22,31 @@ mxnet::ext::MXReturnValue Replaced(Arguments...) {
   plugin::Refuse("the library did not finish loading");
 }
 
-}  // namespace
+void RegisterPlaceholder(const plugin::Definition& definition) {
+  // lib_api itself registers the backward operator, as GPUDropblock's twin.
+  if (definition.gradient == plugin::Gradient::kNone) return;
+  auto& op = mxnet::ext::Registry<mxnet::ext::CustomOp>::get()->add(definition.name);
+  op.setParseAttrs(Replaced).setInferType(Replaced).setInferShape(Replaced);
+  op.setForward(Replaced, "cpu");
+  if (&definition == &plugin::DropblockDefinition()) op.setBackward(Replaced, "cpu");
+}
 
-REGISTER_OP(GPUDropblock)
-    .setParseAttrs(Replaced)
-    .setInferType(Replaced)
-    .setInferShape(Replaced)
-    .setForward(Replaced, "cpu")
-    .setBackward(Replaced, "cpu");
+}  // namespace
 
 extern "C" {
 
 // MXLoadLib's first call. It throws for an unknown MXNet, before anything is registered.
 mxnet::ext::MXReturnValue initialize(int) {
   plugin::wheel::Mxnet();
+  if (_opRegSize() == 0) {
+    for (const auto* definition : plugin::AllDefinitions()) RegisterPlaceholder(*definition);
+  }
   return mxnet::ext::MX_SUCCESS;
 }
 
 // MXLoadLib's first call after it has registered the operators.
 int _partRegSize() {
-  plugin::CompleteRegistration(plugin::DropblockDefinition());
+  for (const auto* definition : plugin::AllDefinitions()) plugin::CompleteRegistration(*definition);
   return LibApiPartitionerCount();
 }
 
@@ -59,6 +64,14 @@ const char* DropblockCheckMxnet() {
 
 void DropblockSetWarningHandler(void (*handler)(const char*)) {
   plugin::SetWarningHandler(handler);
+}
+
+void DropblockSetProcessIdentity(uint32_t rank, uint64_t lineage) {
+  plugin::SetProcessIdentity(rank, lineage);
+}
+
+uint64_t DropblockSequenceKey(uint64_t seed, uint64_t call) {
+  return SequenceKey(seed, call, 0, 0);
 }
 
 bool DropblockHasCuda() {

@@ -1,4 +1,4 @@
-// An operator in plain terms. wheel.cc presents one to MXNet.
+// An operator in plain terms. registry.cc presents one to MXNet.
 #pragma once
 
 #include <functional>
@@ -26,6 +26,7 @@ struct Array {
 struct Call {
   bool training;
   bool on_gpu;
+  uint32_t device;  // its number
   void* stream;
   std::vector<void*> generators;  // one state from each of the device's generators
   std::function<void*(size_t bytes)> scratch;
@@ -43,6 +44,8 @@ class Operator {
   // Whether the inputs after the first are auxiliary states, which optimizers leave alone.
   virtual bool HasAuxiliaryInputs() const { return false; }
   virtual uint32_t HiddenOutputs() const { return 0; }
+  // Whether the first output may share the first input's memory.
+  virtual bool WorksInPlace() const { return true; }
   virtual bool NeedsGenerators() const { return false; }
   virtual bool NeedsScratch() const { return false; }
 
@@ -50,7 +53,6 @@ class Operator {
   virtual bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const = 0;
   virtual bool InferTypes(std::vector<int>& inputs, std::vector<int>& outputs) const = 0;
 
-  // The first output may share the first input's memory.
   virtual void Run(const Call& call) const = 0;
 
   virtual Attributes BackwardAttributes() const { return {}; }
@@ -60,14 +62,26 @@ struct Argument {
   const char *name, *type, *description;
 };
 
+enum class Gradient {
+  kNone,       // the backward operator itself
+  kZero,       // the outputs do not depend on the inputs' values
+  kFromState,  // the backward operator makes the first input's from the first output's and the last
+               // output; the other inputs have none
+};
+
 struct Definition {
   const char* name;
   const char* alias;  // may be null
   const char* description;
   std::vector<Argument> arguments;  // in the order of Python's positional arguments
   std::shared_ptr<const Operator> (*parse)(const Attributes& attributes);
-  // Maps the first output's gradient and the last output to the first input's gradient.
-  const Definition* backward;
+  Gradient gradient;
 };
+
+template <typename Kind>
+std::shared_ptr<const Operator> Parse(const Attributes& attributes) {
+  AttributeReader reader(attributes);
+  return std::make_shared<Kind>(reader);
+}
 
 }  // namespace dropblock::plugin

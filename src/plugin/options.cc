@@ -21,17 +21,6 @@ std::string FormatNumber(double value) {
   return text;
 }
 
-void WarnOnceAboutHighRate(double p) {
-  static std::atomic_flag warned = ATOMIC_FLAG_INIT;
-  if (warned.test_and_set()) return;
-  const std::string message =
-      "GPUDropblock: p=" + FormatNumber(p) +
-      " is the fraction dropped. The earlier in-tree operator took p as the fraction kept; if "
-      "that is what you mean, pass keep_prob=" +
-      FormatNumber(p) + " instead.";
-  warning_handler.load()(message.c_str());
-}
-
 bool IsBlock(const Sizes& sizes) {
   return !sizes.empty() && sizes.size() <= kMaxRank - 2 &&
          *std::min_element(sizes.begin(), sizes.end()) >= 1;
@@ -46,40 +35,51 @@ bool AreAxes(const Sizes& axes, int rank) {
 
 void SetWarningHandler(void (*handler)(const char*)) { warning_handler = handler; }
 
-Options::Options(const Attributes& attributes) {
-  AttributeReader reader(attributes);
-  const auto p = reader.Fraction("p"), keep_prob = reader.Fraction("keep_prob");
+Amount::Amount(AttributeReader& reader)
+    : p(reader.Fraction("p")), keep_prob(reader.Fraction("keep_prob")) {
+  if (p && keep_prob) {
+    Refuse("give p or keep_prob, not both; got p=" + FormatNumber(*p) +
+           " and keep_prob=" + FormatNumber(*keep_prob));
+  }
+}
+
+std::string Amount::Describe() const {
+  return keep_prob ? "keep_prob=" + FormatNumber(*keep_prob) : "p=" + FormatNumber(Rate());
+}
+
+void Amount::WarnIfHigh() const {
+  static std::atomic_flag warned = ATOMIC_FLAG_INIT;
+  if (!(p > 0.5) || warned.test_and_set()) return;
+  const std::string message =
+      "GPUDropblock: " + Describe() +
+      " is the fraction dropped. The earlier in-tree operator took p as the fraction kept; if "
+      "that is what you mean, pass keep_prob=" +
+      FormatNumber(*p) + " instead.";
+  warning_handler.load()(message.c_str());
+}
+
+bool ReadAlways(AttributeReader& reader, bool otherwise) {
+  return reader.Choice("mode", {"training", "always"}).value_or(otherwise);
+}
+
+Normalize ReadNormalize(AttributeReader& reader) {
+  return Normalize(reader.Choice("normalize", {"batch", "sample", "expected", "none"}).value_or(0));
+}
+
+MaskOptions::MaskOptions(AttributeReader& reader) : amount(reader) {
   block = reader.Integers("block_size", "a positive integer, or one per spatial axis", IsBlock)
               .value_or(Sizes{3});
-  always = reader.Choice("mode", {"training", "always"}).value_or(0);
   shared_axes = reader
                     .Integers("axes", "a tuple of axes of data",
                               [](const Sizes& axes) { return AreAxes(axes, kMaxRank); })
                     .value_or(Sizes{});
   layout = reader.Choice("layout", kLayouts);
-  normalize =
-      Normalize(reader.Choice("normalize", {"batch", "sample", "expected", "none"}).value_or(0));
   calibrate = reader.Flag("calibrate").value_or(true);
   seed = reader.Unsigned("seed");
   sample_offset = reader.Unsigned("sample_offset").value_or(0);
-  output_mask = reader.Flag("output_mask").value_or(false);
-  use_rate = reader.Flag("use_rate").value_or(false);
-  auxiliary_rate = reader.Flag("auxiliary_rate").value_or(true);
-  reader.RefuseTheRest();
-
-  if (p && keep_prob) {
-    Refuse("give p or keep_prob, not both; got p=" + FormatNumber(*p) +
-           " and keep_prob=" + FormatNumber(*keep_prob));
-  }
-  if (use_rate && (p || keep_prob)) {
-    Refuse(std::string("use_rate=True takes the rate from an input, but got ") +
-           (p ? "p=" : "keep_prob=") + FormatNumber(p ? *p : *keep_prob) + " as well");
-  }
-  rate = keep_prob ? 1 - *keep_prob : p.value_or(0.5);
-  if (p > 0.5) WarnOnceAboutHighRate(*p);
 }
 
-void Options::CheckRank(const Sizes& sizes) const {
+void MaskOptions::CheckRank(const Sizes& sizes) const {
   const int rank = sizes.size();
   const auto mismatch = [&](const std::string& argument) {
     Refuse(argument + " does not fit data of shape " + FormatTuple(sizes));
@@ -96,9 +96,9 @@ void Options::CheckRank(const Sizes& sizes) const {
   if (!AreAxes(shared_axes, rank)) mismatch("axes=" + FormatTuple(shared_axes));
 }
 
-bool Options::ChannelsLast() const { return layout >= 3; }
+bool MaskOptions::ChannelsLast() const { return layout >= 3; }
 
-Tensor Options::Describe(const Sizes& sizes) const {
+Tensor MaskOptions::Describe(const Sizes& sizes) const {
   const int rank = sizes.size();
   Tensor::Axis axes[kMaxRank];
   for (int i = 0; i < rank; ++i) axes[i].extent = sizes[i];

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "plugin/definitions.h"
 #include "plugin/wheel_check.h"
 
 namespace dropblock::plugin {
@@ -22,6 +23,23 @@ const Any::Type kParsedType{[](void* storage) { static_cast<Parsed*>(storage)->~
 const Definition& DefinitionOf(const Function& self) {
   return *static_cast<const Definition*>(self.context);
 }
+
+// Puts the operator's name before any error of a callback.
+template <auto kCallback>
+struct Named;
+
+template <typename Result, typename... Arguments,
+          Result (*kCallback)(const Function&, Arguments...)>
+struct Named<kCallback> {
+  static Result Callback(const Function& self, Arguments... arguments) try {
+    return kCallback(self, arguments...);
+  } catch (const std::exception& error) {
+    Refuse(DefinitionOf(self).name + (": " + std::string(error.what())));
+  }
+};
+
+template <auto kCallback>
+constexpr auto kNamed = Named<kCallback>::Callback;
 
 Parsed Parse(const Function& self, const NodeAttrs& attrs) {
   Attributes attributes;
@@ -72,7 +90,8 @@ std::vector<uint32_t> ListAuxiliaryInputs(const Function& self, const NodeAttrs&
   return indices;
 }
 
-std::vector<std::pair<int, int>> ListInPlacePairs(const Function&, const NodeAttrs&) {
+std::vector<std::pair<int, int>> ListInPlacePairs(const Function& self, const NodeAttrs& attrs) {
+  if (!OperatorOf(self, attrs)->WorksInPlace()) return {};
   return {{0, 0}};
 }
 
@@ -142,8 +161,8 @@ bool InferStorage(const Function& self, const NodeAttrs&, int device, DispatchMo
       dense = dense && type == kDenseStorage;
     }
   }
-  const bool may_add_to_onednn =
-      !DefinitionOf(self).backward && device != kGpu && Mxnet().leave_onednn_layout;
+  const bool may_add_to_onednn = DefinitionOf(self).gradient == Gradient::kNone && device != kGpu &&
+                                 Mxnet().leave_onednn_layout;
   *mode = !dense ? kFComputeFallback : may_add_to_onednn ? kFComputeEx : kFCompute;
   return true;
 }
@@ -176,6 +195,7 @@ void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& cont
   Call call;
   call.training = context.is_train;
   call.on_gpu = context.run.device_type == kGpu;
+  call.device = context.run.device_id;
   call.stream = call.on_gpu ? *context.run.stream : nullptr;
   call.inputs = read(inputs);
   call.outputs = read(outputs);
@@ -207,25 +227,33 @@ void RefuseMirroring(const NodeAttrs& attrs) {
          " again for backward, with another mask and so a wrong gradient. Turn it off");
 }
 
-std::vector<NodeEntry> MakeGradient(const Function& self, const std::shared_ptr<Node>& forward,
-                                    const std::vector<NodeEntry>& output_gradients) {
+NodeEntry MakeBackward(const Operator& op, const std::shared_ptr<Node>& forward,
+                       const NodeEntry& gradient) {
   const NodeAttrs& attrs = forward->attrs;
-  RefuseMirroring(attrs);
-  const Parsed op = OperatorOf(self, attrs);
-  Attributes attributes = op->BackwardAttributes();
+  Attributes attributes = op.BackwardAttributes();
   for (const auto* item = attrs.dict.first; item; item = item->next) {
     if (item->key.rfind("__", 0) == 0) attributes.emplace_back(item->key, item->value);
   }
-  const auto backward = CreateNode(Mxnet(), DefinitionOf(self).backward->name, attributes);
+  const auto backward = CreateNode(Mxnet(), BackwardDefinition().name, attributes);
   backward->attrs.name = attrs.name + "_backward";
-  backward->inputs = {output_gradients[0], {forward, CountOutputs(self, attrs) - 1, 0}};
+  backward->inputs = {gradient, {forward, uint32_t(op.Outputs().size() - 1), 0}};
   backward->control_deps = {forward};  // MXNet finds the gradient's shape and type through this
 
-  std::vector<NodeEntry> gradients{{backward, 0, 0}};
-  for (size_t i = 1; i < forward->inputs.size(); ++i) {
+  return {backward, 0, 0};
+}
+
+std::vector<NodeEntry> MakeGradient(const Function& self, const std::shared_ptr<Node>& forward,
+                                    const std::vector<NodeEntry>& output_gradients) {
+  const Parsed op = OperatorOf(self, forward->attrs);
+  RefuseMirroring(forward->attrs);
+  std::vector<NodeEntry> gradients;
+  if (DefinitionOf(self).gradient == Gradient::kFromState) {
+    gradients.push_back(MakeBackward(*op, forward, output_gradients[0]));
+  }
+  for (size_t i = gradients.size(); i < forward->inputs.size(); ++i) {
     const bool auxiliary = op->HasAuxiliaryInputs();
     const auto none = CreateNode(Mxnet(), auxiliary ? "_NoGradient" : "zeros_like", {});
-    none->attrs.name = backward->attrs.name + std::to_string(i);
+    none->attrs.name = forward->attrs.name + "_backward" + std::to_string(i);
     if (!auxiliary) none->inputs = {forward->inputs[i]};
     gradients.push_back({none, 0, 0});
   }
@@ -246,20 +274,20 @@ void CompleteRegistration(const Definition& definition) {
     setter(op, name, Function(function, &definition), priority);
   };
   // lib_api's three closures are abandoned, since only the code that made them can destroy them.
-  op->attr_parser = Function(ParseAttrs, &definition);
-  op->get_num_inputs = Function(CountInputs, &definition);
-  op->get_num_outputs = Function(CountOutputs, &definition);
+  op->attr_parser = Function(kNamed<ParseAttrs>, &definition);
+  op->get_num_inputs = Function(kNamed<CountInputs>, &definition);
+  op->get_num_outputs = Function(kNamed<CountOutputs>, &definition);
   set(api.set_count, "FNumVisibleOutputs", CountVisibleOutputs);
   set(api.set_names, "FListInputNames", ListInputs);
   set(api.set_names, "FListOutputNames", ListOutputs);
   set(api.set_pairs, "FInplaceOption", ListInPlacePairs);
   set(api.set_resources, "FResourceRequestEx", ListResources);
-  set(api.set_infer_shape, "FInferShape", InferShapes);
-  set(api.set_infer_type, "FInferType", InferTypes);
+  set(api.set_infer_shape, "FInferShape", kNamed<InferShapes>);
+  set(api.set_infer_type, "FInferType", kNamed<InferTypes>);
   set(api.set_infer_storage, "FInferStorageType", InferStorage);
-  set(api.set_compute, "FCompute<cpu>", Compute<TBlob>);
-  set(api.set_compute, "FCompute<gpu>", Compute<TBlob>);
-  set(api.set_compute_arrays, "FComputeEx<cpu>", Compute<NDArray>);
+  set(api.set_compute, "FCompute<cpu>", kNamed<Compute<TBlob>>);
+  set(api.set_compute, "FCompute<gpu>", kNamed<Compute<TBlob>>);
+  set(api.set_compute_arrays, "FComputeEx<cpu>", kNamed<Compute<NDArray>>);
 
   // MXNet generates the Python functions and their help from these.
   op->description = definition.description;
@@ -269,10 +297,9 @@ void CompleteRegistration(const Definition& definition) {
   }
   if (definition.alias) api.add_alias(op, definition.alias);
 
-  if (!definition.backward) return;
+  if (definition.gradient == Gradient::kNone) return;
   set(api.set_indices, "FMutateInputs", ListAuxiliaryInputs);
-  set(api.set_gradient, "FGradient", MakeGradient);
-  CompleteRegistration(*definition.backward);
+  set(api.set_gradient, "FGradient", kNamed<MakeGradient>);
 }
 
 }  // namespace dropblock::plugin

@@ -5,9 +5,8 @@
 
 namespace dropblock::plugin {
 
-// Makes an operator that lib_api has just registered, and its backward twin, behave like built-in
-// ones: they see the training flag and the write request, hide outputs, and keep for backward
-// only what it reads.
+// Makes an operator that lib_api has just registered behave like a built-in one: it sees the
+// training flag and the write request, hides outputs, and keeps for backward only what that reads.
 void CompleteRegistration(const Definition& definition);
 
 }  // namespace dropblock::plugin

@@ -1,0 +1,49 @@
+"""What the examples share: command-line options, and feeding images to a net."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import mxnet_dropblock  # noqa: F401
+
+import mxnet as mx
+import numpy as np
+
+import images
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, got {text}")
+    return int(text)
+
+
+def new_file(text: str) -> Path:
+    if not Path(text).parent.is_dir():
+        raise argparse.ArgumentTypeError(f"the folder of {text} does not exist")
+    return Path(text)
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    try:
+        devices = ["cpu", "gpu"] if mx.context.num_gpus() else ["cpu"]
+    except mx.MXNetError:  # a CUDA build of MXNet with no driver
+        devices = ["cpu"]
+
+    def device(text: str) -> mx.Context:
+        if text not in devices:
+            raise argparse.ArgumentTypeError(f"MXNet has {' and '.join(devices)} here, not {text}")
+        return mx.Context(text)
+
+    parser.add_argument("--device", type=device, default=devices[-1], help="cpu or gpu")
+
+
+def to_input(pixels: np.ndarray, ctx: mx.Context) -> mx.nd.NDArray:
+    return mx.nd.array(pixels / np.float32(127.5) - 1, ctx)
+
+
+def accuracy(net: mx.gluon.Block, split: images.Split, ctx: mx.Context) -> float:
+    batches = (split.images[i : i + 500] for i in range(0, len(split.images), 500))
+    guesses = np.concatenate([net(to_input(batch, ctx)).asnumpy().argmax(1) for batch in batches])
+    return float(np.mean(guesses == split.labels))

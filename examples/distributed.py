@@ -1,0 +1,112 @@
+"""Train on the digits with several workers and MXNet's dist_sync kvstore.
+
+Run by hand, this starts a scheduler, a server and the workers on 127.0.0.1. Under a launcher that
+sets DMLC_ROLE, it is one of them. All workers get the same seeds, and yet draw their own masks.
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import time
+
+from mxnet_dropblock import DropBlock, LinearSchedule  # a server or scheduler stays in this import
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon
+from mxnet.gluon import nn
+
+import common
+import images
+
+BATCH_SIZE = 32  # of each worker
+
+
+def digest(*arrays: mx.nd.NDArray) -> str:
+    return hashlib.sha256(b"".join(array.asnumpy().tobytes() for array in arrays)).hexdigest()[:12]
+
+
+def work(steps: int, ctx: mx.Context) -> None:
+    mx.random.seed(0)
+    kvstore = mx.kv.create("dist_sync")
+    schedule = LinearSchedule(steps)
+    net = nn.HybridSequential()
+    net.add(nn.Conv2D(16, 3, activation="relu"), DropBlock(0.1, 4, schedule=schedule))
+    net.add(nn.Conv2D(32, 3, 2, activation="relu"), DropBlock(0.1, 3, schedule=schedule, seed=1))
+    net.add(nn.Dense(10))
+    net.initialize(mx.init.Xavier(), ctx)
+    net.hybridize(static_alloc=True)
+    settings = {"learning_rate": 0.05, "momentum": 0.9}
+    trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore)
+    schedule.follow(trainer)
+
+    training, test = images.load("digits")
+    shard = np.arange(kvstore.rank, len(training.labels), kvstore.num_workers)
+    sampler, cross_entropy = np.random.RandomState(0), gluon.loss.SoftmaxCrossEntropyLoss()
+    for _ in range(steps):
+        chosen = sampler.choice(shard, BATCH_SIZE)
+        with autograd.record():
+            scores = net(common.to_input(training.images[chosen], ctx))
+            loss = cross_entropy(scores, mx.nd.array(training.labels[chosen], ctx))
+        loss.backward()
+        trainer.step(BATCH_SIZE * kvstore.num_workers)
+
+    with autograd.train_mode():
+        masks = [digest(net[i](mx.nd.ones((4, 16, 14, 14), ctx))) for i in (1, 3)]
+    weights = digest(*(p.data() for p in net.collect_params(".*weight|.*bias").values()))
+    # One write, so that the workers' lines do not mix.
+    sys.stdout.write(
+        f"worker {kvstore.rank}: accuracy {common.accuracy(net, test, ctx):.1%}, "
+        f"position {schedule.position}, weights {weights}, next masks {' '.join(masks)}\n"
+    )
+
+
+def launch(workers: int, seconds: float) -> None:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    cluster = {
+        "DMLC_PS_ROOT_URI": "127.0.0.1",
+        "DMLC_NODE_HOST": "127.0.0.1",
+        "DMLC_PS_ROOT_PORT": str(port),
+        "DMLC_NUM_SERVER": "1",
+        "DMLC_NUM_WORKER": str(workers),
+        "OMP_NUM_THREADS": str(max(len(os.sched_getaffinity(0)) // workers, 1)),
+    }
+    processes = [
+        subprocess.Popen([sys.executable, *sys.argv], env={**os.environ, **cluster, "DMLC_ROLE": r})
+        for r in ["scheduler", "server", *["worker"] * workers]
+    ]
+    deadline = time.monotonic() + seconds
+    try:
+        while (codes := {process.poll() for process in processes}) != {0}:
+            if codes - {0, None}:
+                raise SystemExit("error: a process failed")
+            if time.monotonic() > deadline:
+                raise SystemExit(f"error: not finished after --timeout {seconds:g} seconds")
+            time.sleep(0.1)
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=common.positive, default=2)
+    parser.add_argument("--steps", type=common.positive, default=300)
+    parser.add_argument("--timeout", type=common.positive, default=200, help="in seconds")
+    common.add_device_option(parser)
+    args = parser.parse_args()
+    if os.environ.get("DMLC_ROLE") == "worker":
+        work(args.steps, args.device)
+    else:
+        launch(args.workers, args.timeout)
+
+
+if __name__ == "__main__":
+    main()
