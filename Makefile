@@ -28,9 +28,7 @@ format: .venv/$(MXNET).installed
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(SOURCES)
 
-# GluonCV's layer needs none of that package's dependencies, which would pull in NumPy 2.
 bench: $(LIBRARY)
-	$(BIN)/pip install --quiet --no-deps gluoncv==0.10.5.post0
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 clean:
@@ -43,6 +41,8 @@ clean:
 	$(BIN)/pip install --quiet --upgrade pip setuptools
 	@echo "Installing MXNet and building the operator, which takes a few minutes"
 	$(BIN)/pip install --quiet --editable ".[$(MXNET),examples,dev]"
+# GluonCV's models need none of that package's dependencies, which would pull in NumPy 2.
+	$(BIN)/pip install --quiet --no-deps gluoncv==0.10.5.post0
 	touch $@ $(LIBRARY)
 
 $(LIBRARY): $(SOURCES) src/plugin/exports.map | .venv/$(MXNET).installed

@@ -1,4 +1,4 @@
-"""What the examples share: command-line options, and feeding images to a net."""
+"""What the examples share: command-line options, a trainer, and feeding images to a net."""
 
 from __future__ import annotations
 
@@ -37,6 +37,12 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
         return mx.Context(text)
 
     parser.add_argument("--device", type=device, default=devices[-1], help="cpu or gpu")
+
+
+def make_trainer(net: mx.gluon.Block, steps: int, learning_rate: float) -> mx.gluon.Trainer:
+    rates = mx.lr_scheduler.CosineScheduler(steps, base_lr=learning_rate)
+    settings = {"learning_rate": learning_rate, "lr_scheduler": rates}
+    return mx.gluon.Trainer(net.collect_params(), "adam", settings)
 
 
 def to_input(pixels: np.ndarray, ctx: mx.Context) -> mx.nd.NDArray:

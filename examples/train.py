@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from mxnet_dropblock import DropBlock
 
@@ -15,7 +16,7 @@ from mxnet.gluon import nn
 from tqdm import tqdm
 
 import images
-from common import accuracy, add_device_option, new_file, positive, to_input
+from common import accuracy, add_device_option, make_trainer, new_file, positive, to_input
 
 BATCH_SIZE = 64
 LEARNING_RATE = 2e-3
@@ -28,19 +29,17 @@ def convolutions(*widths: int) -> nn.HybridSequential:
     return stage
 
 
-def build_net(classes: int, p: float, block_size: int) -> nn.HybridSequential:
+def build_net(classes: int, **dropblock: Any) -> nn.HybridSequential:
     net = nn.HybridSequential()
-    net.add(convolutions(16, 32), DropBlock(p, block_size), nn.MaxPool2D())
-    net.add(convolutions(64), DropBlock(p, block_size), nn.MaxPool2D())
+    net.add(convolutions(16, 32), DropBlock(**dropblock), nn.MaxPool2D())
+    net.add(convolutions(64), DropBlock(**dropblock), nn.MaxPool2D())
     net.add(nn.Dense(classes))
     return net
 
 
 def train(net: gluon.Block, split: images.Split, epochs: int, ctx: mx.Context) -> None:
     batches = max(len(split.labels) // BATCH_SIZE, 1)
-    rates = mx.lr_scheduler.CosineScheduler(epochs * batches, base_lr=LEARNING_RATE)
-    settings = {"learning_rate": LEARNING_RATE, "lr_scheduler": rates}
-    trainer = gluon.Trainer(net.collect_params(), "adam", settings)
+    trainer = make_trainer(net, epochs * batches, LEARNING_RATE)
     cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
     with tqdm(total=epochs * batches, desc=f"training on {ctx}", unit="batch") as progress:
         for _ in range(epochs):
@@ -88,7 +87,7 @@ def main() -> None:
     np.random.seed(args.seed)
     try:
         training, test = images.load(args.data)
-        net = build_net(int(training.labels.max()) + 1, args.p, args.block_size)
+        net = build_net(int(training.labels.max()) + 1, p=args.p, block_size=args.block_size)
     except (images.DataError, ValueError) as error:
         parser.error(str(error))
     ctx = args.device

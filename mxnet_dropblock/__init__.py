@@ -9,8 +9,11 @@ from . import _library  # noqa: F401  (first: it imports MXNet and loads the ope
 
 # isort: split
 from . import _dictionaries  # noqa: F401
+from ._export import export_without_dropblock
+from ._graphs import strip_dropblock, upgrade_symbol
 from ._layer import DropBlock
 from ._masks import gen_mask, pack_mask, unpack_mask
+from ._networks import add_dropblock, replace_gluoncv_dropblock
 from ._resume import load_state, save_state
 from ._schedules import CompoundSchedule, CosineSchedule, LinearSchedule, Schedule, ScheduleHandler
 from ._streams import DropBlockStates
@@ -23,9 +26,14 @@ __all__ = [
     "LinearSchedule",
     "Schedule",
     "ScheduleHandler",
+    "add_dropblock",
+    "export_without_dropblock",
     "gen_mask",
     "load_state",
     "pack_mask",
+    "replace_gluoncv_dropblock",
     "save_state",
+    "strip_dropblock",
     "unpack_mask",
+    "upgrade_symbol",
 ]

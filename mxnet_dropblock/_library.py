@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import inspect
+import os
 import warnings
 from pathlib import Path
 from typing import Any
 
+OPERATORS = ("GPUDropblock", "Dropblock", "DropblockGenMask", "DropblockDoMask")
 _PATH = Path(__file__).resolve().with_name("libdropblock.so")
 
 
@@ -58,8 +60,9 @@ def _load() -> ctypes.CDLL:
     if reason:
         raise ImportError(reason.decode(errors="replace"))
     # MXNet refuses a third load of one library, which reloading this module would otherwise reach.
-    if not hasattr(mxnet.nd._internal, "_backward_GPUDropblock"):
-        mxnet.library.load(str(_PATH), verbose=False)
+    if not hasattr(mxnet.nd, OPERATORS[0]):
+        # Not mx.library.load, which makes all of mx.nd and mx.sym anew, and so undoes amp.init().
+        mxnet.base.check_call(mxnet.base._LIB.MXLoadLib(os.fsencode(_PATH), 0))
     library.DropblockSetWarningHandler(_WARNING_HANDLER)
     if not library.DropblockHasCuda() and mxnet.runtime.Features().is_enabled("CUDA"):
         _warn(b"mxnet_dropblock was built without nvcc, so it takes only CPU arrays")

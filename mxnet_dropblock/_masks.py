@@ -80,14 +80,12 @@ def pack_mask(array: Any) -> Any:
         return _like(mx.nd.empty((0,), array.ctx, "uint8"), is_numpy)
     with mx.autograd.pause():
         cells = array.as_nd_ndarray().reshape(-1)
-        if cells.dtype != np.float64:
-            cells = cells.astype("float32", copy=False)
-        strays = (cells != 0) * (cells != 1)
-        if strays.max():
+        kept = mx.nd.cast(cells == 1, "float32")
+        if (kept + mx.nd.cast(cells == 0, "float32")).min() == 0:
             values = cells.asnumpy()
             stray = values[(values != 0) & (values != 1)][0]
             raise _checks.refusal("each cell of array", "0 or 1", float(stray))
         bits = mx.nd.zeros((8 * _mask_bytes(array.size),), array.ctx)
-        bits[: array.size] = cells.astype("float32", copy=False)
+        bits[: array.size] = kept
         weights = mx.nd.array([[1 << bit for bit in range(8)]], array.ctx)
-        return _like((bits.reshape(-1, 8) * weights).sum(axis=1).astype("uint8"), is_numpy)
+        return _like(mx.nd.cast((bits.reshape(-1, 8) * weights).sum(axis=1), "uint8"), is_numpy)

@@ -1,12 +1,16 @@
 import functools
+import importlib
+import importlib.util
 import os
 import subprocess
 import sys
 import textwrap
+import types
 from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests/golden"
@@ -25,6 +29,18 @@ def count_gpus():
         return mx.context.num_gpus()
     except mx.MXNetError:  # a CUDA build with no driver
         return 0
+
+
+def gluoncv_module(name):
+    """One of GluonCV's own modules, without the package's start-up, which needs OpenCV."""
+    if "gluoncv" not in sys.modules:
+        package = importlib.util.find_spec("gluoncv") or pytest.skip("GluonCV is not installed")
+        for part in ("gluoncv", "gluoncv.model_zoo", "gluoncv.nn"):
+            sys.modules[part] = types.ModuleType(part)
+            sys.modules[part].__path__ = [
+                str(Path(package.origin).parents[1] / part.replace(".", "/"))
+            ]
+    return importlib.import_module(f"gluoncv.{name}")
 
 
 def noise(shape, dtype="float32", seed=0):

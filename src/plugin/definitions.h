@@ -6,13 +6,14 @@
 namespace dropblock::plugin {
 
 const Definition& DropblockDefinition();
+const Definition& SecondNameDefinition();
 const Definition& BackwardDefinition();
 const Definition& GenMaskDefinition();
 const Definition& DoMaskDefinition();
 
 inline auto AllDefinitions() {
-  return std::vector{&DropblockDefinition(), &GenMaskDefinition(), &DoMaskDefinition(),
-                     &BackwardDefinition()};
+  return std::vector{&DropblockDefinition(), &SecondNameDefinition(), &GenMaskDefinition(),
+                     &DoMaskDefinition(), &BackwardDefinition()};
 }
 
 }  // namespace dropblock::plugin

@@ -181,7 +181,6 @@ Example::
 const Definition& DropblockDefinition() {
   static const Definition definition{
       "GPUDropblock",
-      "Dropblock",
       kDescription,
       {
           {"data", "NDArray-or-Symbol", "float16, float32 or float64, of 3, 4 or 5 dimensions."},
@@ -206,9 +205,19 @@ const Definition& DropblockDefinition() {
   return definition;
 }
 
+// Not an alias, since a loaded symbol must remember its name: the earlier operators' `p` differed.
+const Definition& SecondNameDefinition() {
+  static const Definition definition = [] {
+    Definition copy = DropblockDefinition();
+    copy.name = "Dropblock";
+    return copy;
+  }();
+  return definition;
+}
+
 const Definition& BackwardDefinition() {
-  static const Definition definition{"_backward_GPUDropblock", nullptr,        "", {},
-                                     Parse<Backward>,          Gradient::kNone};
+  static const Definition definition{
+      "_backward_GPUDropblock", "", {}, Parse<Backward>, Gradient::kNone};
   return definition;
 }
 

@@ -139,7 +139,6 @@ Example::
 const Definition& GenMaskDefinition() {
   static const Definition definition{
       "DropblockGenMask",
-      nullptr,
       kGenMaskDescription,
       {
           {"data", "NDArray-or-Symbol", "Of 3, 4 or 5 dimensions. Only its shape is read."},
@@ -161,7 +160,6 @@ const Definition& GenMaskDefinition() {
 const Definition& DoMaskDefinition() {
   static const Definition definition{
       "DropblockDoMask",
-      nullptr,
       kDoMaskDescription,
       {
           {"data", "NDArray-or-Symbol", "float16, float32 or float64."},

@@ -71,7 +71,6 @@ enum class Gradient {
 
 struct Definition {
   const char* name;
-  const char* alias;  // may be null
   const char* description;
   std::vector<Argument> arguments;  // in the order of Python's positional arguments
   std::shared_ptr<const Operator> (*parse)(const Attributes& attributes);

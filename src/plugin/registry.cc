@@ -295,7 +295,6 @@ void CompleteRegistration(const Definition& definition) {
   for (const Argument& argument : definition.arguments) {
     op->arguments.push_back({argument.name, argument.type, argument.type, argument.description});
   }
-  if (definition.alias) api.add_alias(op, definition.alias);
 
   if (definition.gradient == Gradient::kNone) return;
   set(api.set_indices, "FMutateInputs", ListAuxiliaryInputs);

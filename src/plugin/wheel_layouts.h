@@ -178,7 +178,6 @@ struct Api {
   using SetAttr = void (*)(Op*, const std::string& name, const Function& value, int priority);
   SetAttr set_count, set_names, set_indices, set_pairs, set_resources, set_gradient;
   SetAttr set_infer_shape, set_infer_type, set_infer_storage, set_compute, set_compute_arrays;
-  void (*add_alias)(Op*, const std::string& alias);
 
   void* (*get_space)(const Resource*, size_t bytes);
   void (*allocate)(const NDArray*);
@@ -217,7 +216,6 @@ struct Api {
     bind(allocate, "_ZNK5mxnet7NDArray13CheckAndAllocEv");
     bind(set_blob, "_ZNK5mxnet7NDArray8SetTBlobEv");
     bind_as(leave_onednn_layout, "_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv", false);
-    bind(add_alias, "_ZN4nnvm2Op9add_aliasERKSs");
     bind(get_version, "MXGetVersion");
     bind(get_op, "NNGetOpHandle");
     bind(create_symbol, "NNSymbolCreateAtomicSymbol");

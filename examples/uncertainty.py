@@ -1,0 +1,94 @@
+"""Read a net's uncertainty from repeated predictions, with DropBlock in mode='always'.
+
+The net learns upright digits. As one is turned, the predictions begin to disagree. That
+is no guarantee: turned far enough, a digit can look like another, and they agree on the wrong one.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import mxnet_dropblock  # noqa: F401
+
+import mxnet as mx
+import numpy as np
+from matplotlib.figure import Figure
+
+import common
+import images
+from train import build_net, train
+
+ANGLES = range(0, 91, 15)
+
+
+def turn(pictures: np.ndarray, degrees: float) -> np.ndarray:
+    side, sine, cosine = (
+        pictures.shape[-1],
+        np.sin(np.radians(degrees)),
+        np.cos(np.radians(degrees)),
+    )
+    rows, columns = np.indices((side, side)) - (side - 1) / 2
+    source = np.stack([cosine * rows + sine * columns, cosine * columns - sine * rows])
+    source = np.rint(source + (side - 1) / 2).astype(int)
+    inside = ((source >= 0) & (source < side)).all(0)
+    return pictures[..., source[0] * inside, source[1] * inside] * inside
+
+
+def predict(net: mx.gluon.Block, pictures: np.ndarray, repeats: int, ctx: mx.Context) -> np.ndarray:
+    """Chances by repeat, picture and class. Outside training, BatchNorm stays as it was trained."""
+    x = common.to_input(pictures, ctx)
+    return np.stack([net(x).softmax().asnumpy() for _ in range(repeats)])
+
+
+def disagreement(chances: np.ndarray) -> np.ndarray:
+    """For each picture, the bits by which the mean prediction is less certain than the repeats."""
+
+    def entropy(of: np.ndarray) -> np.ndarray:
+        return -(of * np.log2(np.maximum(of, 1e-12))).sum(-1)
+
+    return entropy(chances.mean(0)) - entropy(chances).mean(0)
+
+
+def save_plot(pictures: list[np.ndarray], chances: list[np.ndarray], path: Path) -> None:
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    figure.suptitle("Repeated predictions for one digit as it turns")
+    above, below = figure.subplots(2, len(ANGLES), height_ratios=(1, 2), sharey="row")
+    for angle, top, bottom, picture, repeats in zip(ANGLES, above, below, pictures, chances):
+        top.imshow(picture[0, 0], cmap="gray_r")
+        top.set_title(f"{angle}°: {disagreement(repeats)[0]:.2f} bits", fontsize=10)
+        top.set_axis_off()
+        bottom.plot(repeats[:, 0].T, "_", color="tab:red", alpha=0.3)
+        bottom.set(xticks=range(10), xlabel="class")
+    below[0].set_ylabel("chance")
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=common.positive, default=20)
+    parser.add_argument("--repeats", type=common.positive, default=40)
+    parser.add_argument("--picture", type=common.new_file, default="uncertainty.png")
+    common.add_device_option(parser)
+    args = parser.parse_args()
+
+    mx.random.seed(0)
+    np.random.seed(0)
+    training, test = images.load("digits")
+    # Scaled per sample, a prediction does not depend on the rest of its batch.
+    net = build_net(10, p=0.2, block_size=4, mode="always", normalize="sample")
+    net.initialize(mx.init.Xavier(), args.device)
+    net.hybridize(static_alloc=True)
+    train(net, training, args.epochs, args.device)
+
+    chosen = test.images[test.labels != 0][:100]  # a turned 0 is still a 0
+    pictures = [turn(chosen, angle) for angle in ANGLES]
+    chances = [predict(net, each, args.repeats, args.device) for each in pictures]
+    for angle, repeats in zip(ANGLES, chances):
+        print(f"turned by {angle} degrees: {disagreement(repeats).mean():.3f} bits of disagreement")
+    save_plot(pictures, chances, args.picture)
+    print(f"saved {args.picture}")
+
+
+if __name__ == "__main__":
+    main()

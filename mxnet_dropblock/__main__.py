@@ -1,0 +1,58 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import secrets
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d*([,x][1-9]\d*){0,4}", text):
+        raise argparse.ArgumentTypeError(f"must be sizes like 14,14 or 14x14, got {text!r}")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,3}", text) or not 1 <= int(text) <= 256:
+        raise argparse.ArgumentTypeError(f"must be from 1 to 256, got {text!r}")
+    return int(text)
+
+
+def _show(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    import mxnet as mx
+
+    from ._show import show
+
+    seed = secrets.randbits(64) if args.seed is None else args.seed
+    options = {"p": args.p, "block_size": args.block_size, "calibrate": not args.paper}
+    try:
+        show(args.shape, args.planes, args.output, seed=seed, **options)
+    except (ValueError, OSError, mx.MXNetError) as error:
+        parser.error(str(error).strip().splitlines()[-1].replace("DropblockGenMask: ", ""))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m mxnet_dropblock")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    show = commands.add_parser("show", help="draw masks, with the fraction that they drop")
+    show.add_argument(
+        "--shape",
+        type=_sizes,
+        default="14,14",
+        help="a map of one or two sizes, or a whole channels-first tensor (default: 14,14)",
+    )
+    show.add_argument("-p", "--p", type=float, default=0.1, help="the rate (default: 0.1)")
+    show.add_argument("--block-size", type=_sizes, default="7", help="(default: 7)")
+    show.add_argument("--paper", action="store_true", help="draw with calibrate=False")
+    show.add_argument("--seed", type=int)
+    show.add_argument("--planes", type=_count, default=8, help="how many to draw (default: 8)")
+    show.add_argument("-o", "--output", help="a PNG file to write, in place of the terminal")
+
+    args = parser.parse_args()
+    _show(show, args)
+
+
+if __name__ == "__main__":
+    main()
