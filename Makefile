@@ -9,24 +9,58 @@ BIN = .venv/bin
 LIBRARY = mxnet_dropblock/libdropblock.so
 SOURCES = $(wildcard src/*/*.h src/*/*.cc src/*/*.cuh src/*/*.cu)
 
-.PHONY: demo test check format bench clean
+PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8
+FUZZ_SECONDS ?= 300
+
+.PHONY: demo test test-portable test-install sanitize fuzz check format bench clean
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
 
 test: check $(LIBRARY)
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-portable: $(LIBRARY)
+	MXNET_DROPBLOCK_PORTABLE=1 $(PYTEST) $(ARGS)
+
+test-install: .venv/$(MXNET).installed
+	$(BIN)/python -m pytest -m install $(ARGS)
+
+# In a copy of the tree, so that the library in this one stays fast. MXNet never frees some memory,
+# and the long runs measure theirs, which AddressSanitizer inflates.
+sanitize: SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: .venv/$(MXNET).installed
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	cp -r $(filter-out build,$(wildcard *)) build/sanitize
+	cd build/sanitize && DROPBLOCK_CUDA=0 CXX="g++ $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	    ../../$(BIN)/python setup.py --quiet build_ext --inplace
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
+	    LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	    ../../$(PYTEST) -m "not slow and not install" -k "not gpu" $(ARGS)
+
+# Needs clang, with its fuzzer and OpenMP.
+fuzz: $(LIBRARY)
+	mkdir -p build/fuzz/attributes build/fuzz/states
+	clang++ -std=c++17 -O1 -g -Isrc -fopenmp -fsanitize=fuzzer,address,undefined \
+	    -fno-sanitize-recover=all tests/fuzz/attributes.cc src/core/*.cc src/cpu/*.cc \
+	    $(addprefix src/plugin/,attributes.cc calls.cc dropblock.cc inference.cc masks.cc options.cc) \
+	    -o build/fuzz/fuzz-attributes
+	cd build/fuzz && ./fuzz-attributes -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=64 \
+	    -dict=../../tests/fuzz/attributes.dict attributes
+	$(BIN)/pip install --quiet atheris
+	cd build/fuzz && ../../$(BIN)/python ../../tests/fuzz/states.py -max_total_time=$(FUZZ_SECONDS) \
+	    -timeout=5 states
 
 check: .venv/$(MXNET).installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES) tests/fuzz/*.cc
 
 format: .venv/$(MXNET).installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(SOURCES)
+	$(BIN)/clang-format -i $(SOURCES) tests/fuzz/*.cc
 
 bench: $(LIBRARY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

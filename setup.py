@@ -14,7 +14,14 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+if not (3, 8) <= sys.version_info[:2] <= (3, 12):
+    sys.exit(
+        "mxnet_dropblock needs Python 3.8 to 3.12, as MXNet needs NumPy 1, but this is "
+        f"{sys.version.split()[0]}. Make an environment with one: python3.11 -m venv .venv"
+    )
+
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 # MXNet's wheels use libstdc++'s old ABI. Fused multiply-add would make devices disagree.
@@ -23,6 +30,17 @@ HOST_FLAGS = ["-ffp-contract=off", "-fno-fast-math", "-fopenmp", "-g0", "-Wall",
 CUDA_FLAGS = ["--fmad=false", "-Xcompiler=-fPIC,-ffp-contract=off", "--threads=0"]
 # One for each family of cards; its code also runs on the family's later members.
 CUDA_ARCHITECTURES = [50, 60, 70, 75, 80, 90, 100, 120]
+# With cuDNN, what mxnet-cu112 links to.
+CUDA_LIBRARIES = [
+    "cublas",
+    "cuda-nvrtc",
+    "cuda-runtime",
+    "cufft",
+    "curand",
+    "cusolver",
+    "nccl",
+    "nvtx",
+]
 
 
 def announce(message: str) -> None:
@@ -57,6 +75,10 @@ def find_nvcc() -> Path | None:
     return Path(found) if found and wanted != "0" else None
 
 
+def cuda_version(nvcc: Path) -> str:
+    return re.findall(r"release (\d+\.\d+)", subprocess.check_output([nvcc, "-V"], text=True))[0]
+
+
 def cuda_architectures(nvcc: Path) -> list[int]:
     chosen = os.environ.get("DROPBLOCK_CUDA_ARCHS", "")
     if not chosen:
@@ -88,7 +110,8 @@ class BuildLibrary(build_ext):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             jobs = []
             if nvcc:
-                flags.append("-DDROPBLOCK_WITH_CUDA")
+                build = " ".join(map(str, [cuda_version(nvcc), *cuda_architectures(nvcc)]))
+                flags.append(f'-DDROPBLOCK_WITH_CUDA="{build}"')
                 link_flags += [*cuda_library_flags(nvcc), "-lcudart_static", "-lrt"]
                 jobs += [pool.submit(self.compile_cuda, nvcc, f) for f in sources("cuda/*.cu")]
             else:
@@ -118,6 +141,13 @@ class BuildLibrary(build_ext):
         return [output]
 
 
+class BuildWheel(bdist_wheel):
+    """The library uses nothing of Python's, so one wheel serves every version."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
 def require_mxnet(distribution: str) -> list[str]:
     """Ask for an MXNet, unless pip would write it over another: they all own one folder."""
     # NumPy 1.24 removed a name that MXNet uses, and Python 3.12 a module.
@@ -139,13 +169,16 @@ def require_mxnet(distribution: str) -> list[str]:
 
 setup(
     ext_modules=[Extension("mxnet_dropblock.libdropblock", sources("*/*.cc"))],
-    cmdclass={"build_ext": BuildLibrary},
+    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": BuildWheel},
+    license="Apache-2.0",
     extras_require={
         "cpu": require_mxnet("mxnet"),
         "cu112": require_mxnet("mxnet-cu112"),
+        "cuda-libs": [*(f"nvidia-{name}-cu11" for name in CUDA_LIBRARIES), "nvidia-cudnn-cu11<9"],
         "examples": ["matplotlib", "scikit-learn", "tqdm"],
         "dev": [
             *[
+                "build",
                 "clang-format==19.1.7",
                 "hypothesis",
                 "mypy",

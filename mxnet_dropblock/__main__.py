@@ -6,6 +6,8 @@ import argparse
 import re
 import secrets
 
+from . import _doctor
+
 
 def _sizes(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[1-9]\d*([,x][1-9]\d*){0,4}", text):
@@ -20,7 +22,7 @@ def _count(text: str) -> int:
 
 
 def _show(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    import mxnet as mx
+    import mxnet as mx  # not at the top, for doctor's sake
 
     from ._show import show
 
@@ -50,7 +52,11 @@ def main() -> None:
     show.add_argument("--planes", type=_count, default=8, help="how many to draw (default: 8)")
     show.add_argument("-o", "--output", help="a PNG file to write, in place of the terminal")
 
+    commands.add_parser("doctor", help="check the installation, and name the remedy for a fault")
+
     args = parser.parse_args()
+    if args.command == "doctor":
+        raise SystemExit(_doctor.main())
     _show(show, args)
 
 

@@ -1,4 +1,4 @@
-"""Rewrites symbols: for plain MXNet, and from the earlier operator."""
+"""Rewrites symbols: for plain MXNet, for the portable path, and from the earlier operator."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any, Callable, Dict
 
 import mxnet as mx
 
-from . import _checks, _operators
+from . import _checks, _portable
+from ._library import FUSED, OPERATORS
 
 Graph = Dict[str, Any]  # as in a symbol file
 Node = Dict[str, Any]
@@ -34,19 +35,23 @@ def _text_of(symbol: Any) -> str:
     return str(symbol.tojson(remove_amp_cast=False))
 
 
-def _mode(node: Node) -> str:
-    return _operators.mode_of(node["op"], node["attrs"])
+def _operator(node: Node) -> str:
+    return str(node["op"]).replace(_portable.PREFIX, "")
+
+
+def _is_for_training(node: Node) -> bool:
+    return _portable.mode_of(_operator(node), node["attrs"]) == "training"
 
 
 def _is_identity(node: Node, nodes: list[Node]) -> bool:
     """Whether this is one of our nodes that passes its data through, outside training."""
-    if node["op"] in _operators.FUSED:
-        return _mode(node) == "training"
-    if node["op"] != "DropblockDoMask":
-        return False
+    if _operator(node) != "DropblockDoMask":
+        return _operator(node) in FUSED and _is_for_training(node)
     source = nodes[node["inputs"][1][0]]
-    keeps_all = source["op"] == "DropblockGenMask" and _mode(source) == "training"
-    return _mode(node) == "training" or (keeps_all and node["attrs"].get("normalize") != "expected")
+    while source["op"] == "BlockGrad":
+        source = nodes[source["inputs"][0][0]]
+    keeps_all = _operator(source) == "DropblockGenMask" and _is_for_training(source)
+    return _is_for_training(node) or (keeps_all and node["attrs"].get("normalize") != "expected")
 
 
 def _strip(graph: Graph, is_subgraph: bool) -> None:
@@ -61,6 +66,8 @@ def _strip(graph: Graph, is_subgraph: bool) -> None:
         if not _is_identity(node, nodes):
             continue
         data, *others = node["inputs"]
+        if node["op"].startswith(_portable.PREFIX):
+            data = nodes[data[0]]["inputs"][0]  # from before the portable form's own copy
         replaced[index, 1] = [len(nodes), 0, 0]  # output_mask=True
         nodes.append({"op": "ones_like", "name": f"{node['name']}_mask", "inputs": [data]})
         if index not in heads and not is_subgraph:
@@ -74,7 +81,7 @@ def _strip(graph: Graph, is_subgraph: bool) -> None:
 
 
 def _our_nodes(graph: Graph) -> list[Node]:
-    ours = [node for node in graph["nodes"] if node["op"] in _operators.OPERATORS]
+    ours = [node for node in graph["nodes"] if _operator(node) in OPERATORS]
     inner = (each for node in graph["nodes"] for each in node.get("subgraphs", ()))
     return ours + [node for subgraph in inner for node in _our_nodes(subgraph)]
 
@@ -111,3 +118,31 @@ def upgrade_symbol(symbol: Any) -> Any:
     ``Dropblock``, whose `p` was the fraction dropped, stay as they are.
     """
     return rewrite(symbol, _upgrade)
+
+
+def _make_portable(graph: Graph, is_subgraph: bool) -> None:
+    nodes = graph["nodes"]
+    for index, node in enumerate(list(nodes)):
+        if node["op"] not in OPERATORS:
+            continue
+        # Build the portable form on variables, and then put the node's inputs in their places.
+        inputs = dict(zip(_portable.input_names(node["op"], node["attrs"]), node["inputs"]))
+        for name, (at, *_) in inputs.items():
+            if nodes[at]["op"] == "null" and name in _portable.SHAPES:
+                nodes[at]["attrs"].setdefault("__shape__", _portable.SHAPES[name])
+        variables = {name: mx.sym.var(name) for name in inputs}
+        form = _portable.on_symbols(node["op"], variables, node["attrs"], node["name"])
+        *parts, last = json.loads(_text_of(form))["nodes"]
+        offset = len(nodes)
+        for part in (*parts, last):
+            part["inputs"] = [
+                inputs[parts[at]["name"]] if parts[at]["op"] == "null" else [offset + at, output, 0]
+                for at, output, _ in part["inputs"]
+            ]
+        nodes[index] = last
+        nodes += parts
+
+
+def portable_symbol(symbol: Any) -> Any:
+    """The same graph in the form that runs on any build of MXNet 1.9, with the same parameters."""
+    return rewrite(symbol, _make_portable)

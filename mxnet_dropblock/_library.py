@@ -1,4 +1,4 @@
-"""Imports MXNet and loads the operator library into it."""
+"""Loads the operator library into MXNet."""
 
 from __future__ import annotations
 
@@ -6,29 +6,11 @@ import ctypes
 import inspect
 import os
 import warnings
-from pathlib import Path
-from typing import Any
+
+from . import _environment
 
 OPERATORS = ("GPUDropblock", "Dropblock", "DropblockGenMask", "DropblockDoMask")
-_PATH = Path(__file__).resolve().with_name("libdropblock.so")
-
-
-def _import_mxnet() -> Any:
-    try:
-        import numpy
-
-        # MXNet uses this alias, which NumPy 1.24 removed. Asking with hasattr would warn.
-        if "bool" not in vars(numpy) and numpy.__version__.startswith("1."):
-            vars(numpy)["bool"] = bool
-        import mxnet
-    except ModuleNotFoundError as error:
-        if error.name not in ("mxnet", "numpy"):
-            raise
-        raise ImportError(
-            "mxnet_dropblock needs MXNet 1.9: in its source folder, run "
-            'pip install ".[cpu]" or pip install ".[cu112]"'
-        ) from error
-    return mxnet
+FUSED = OPERATORS[:2]
 
 
 def _warn(message: bytes) -> None:
@@ -44,30 +26,20 @@ def _warn(message: bytes) -> None:
 
 
 def _load() -> ctypes.CDLL:
-    mxnet = _import_mxnet()
-    if not _PATH.exists():
-        raise ImportError(f"{_PATH} has not been built: run pip install . in the source folder")
-    library = ctypes.CDLL(str(_PATH))
-    library.DropblockCheckMxnet.restype = ctypes.c_char_p
-    library.DropblockCpuStrategy.restype = ctypes.c_char_p
-    library.DropblockHasCuda.restype = ctypes.c_bool
-    library.DropblockForceStrategy.restype = ctypes.c_bool
-    library.DropblockForceStrategy.argtypes = (ctypes.c_bool, ctypes.c_char_p)
-    library.DropblockSetProcessIdentity.argtypes = (ctypes.c_uint32, ctypes.c_uint64)
-    library.DropblockSequenceKey.argtypes = (ctypes.c_uint64, ctypes.c_uint64)
-    library.DropblockSequenceKey.restype = ctypes.c_uint64
-    reason = library.DropblockCheckMxnet()
-    if reason:
-        raise ImportError(reason.decode(errors="replace"))
+    forced = os.environ.get("MXNET_DROPBLOCK_PORTABLE", "")
+    if forced not in ("", "0", "1"):
+        raise ImportError(f"MXNET_DROPBLOCK_PORTABLE must be 0 or 1, got {forced!r}")
+    mxnet, library = _environment.import_mxnet(), _environment.open_library()
     # MXNet refuses a third load of one library, which reloading this module would otherwise reach.
     if not hasattr(mxnet.nd, OPERATORS[0]):
         # Not mx.library.load, which makes all of mx.nd and mx.sym anew, and so undoes amp.init().
-        mxnet.base.check_call(mxnet.base._LIB.MXLoadLib(os.fsencode(_PATH), 0))
+        mxnet.base.check_call(mxnet.base._LIB.MXLoadLib(os.fsencode(_environment.LIBRARY), 0))
     library.DropblockSetWarningHandler(_WARNING_HANDLER)
-    if not library.DropblockHasCuda() and mxnet.runtime.Features().is_enabled("CUDA"):
+    if not library.DropblockCudaBuild() and mxnet.runtime.Features().is_enabled("CUDA"):
         _warn(b"mxnet_dropblock was built without nvcc, so it takes only CPU arrays")
     return library
 
 
 _WARNING_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_warn)
 native = _load()
+WHY_PORTABLE: str = native.DropblockWhyPortable().decode(errors="replace")

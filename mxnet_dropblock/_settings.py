@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.gluon import Parameter
 
-from . import _operators, _replicas
+from . import _registry, _replicas
 
 # How a file gives a setting away. The numbers depend on what else its process had made.
 SETTING_NAME = re.compile(r"dropblock(\d+_rate|\d+_counter|_schedule\d+_share)$")
@@ -108,7 +108,7 @@ class Number(Setting):
             self._written[ctx] = self.value
             with mx.autograd.pause():
                 attributes = {"shape": 1, "value": self.value}
-                _operators.on_arrays("_full", [], attributes, out=self._arrays[ctx])
+                _registry.invoke("_full", [], attributes, out=self._arrays[ctx])
         return super().array_on(ctx)
 
     def _starting_values(self, ctx: Any) -> list[float]:

@@ -1,5 +1,5 @@
 import mxnet_dropblock  # noqa: F401
-from mxnet_dropblock._library import native
+from mxnet_dropblock._library import WHY_PORTABLE, native
 
 import mxnet as mx
 import pytest
@@ -13,6 +13,11 @@ STRATEGIES = [
     ("gpu", "serial"),
     ("gpu", "small-tiles"),
 ]
+
+
+def pytest_runtest_setup(item):
+    if WHY_PORTABLE and item.get_closest_marker("native"):
+        pytest.skip("needs the full registration")
 
 
 def context_or_skip(device):

@@ -8,6 +8,9 @@ import textwrap
 import types
 from pathlib import Path
 
+from mxnet_dropblock import portable_symbol
+from mxnet_dropblock._library import WHY_PORTABLE
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -63,6 +66,18 @@ def drop(data, **options):
 def in_training(function, *inputs):
     with mx.autograd.train_mode():
         return function(*inputs).asnumpy()
+
+
+def runnable(symbol):
+    """A stored graph in the form that the path under test takes."""
+    return portable_symbol(symbol) if WHY_PORTABLE else symbol
+
+
+def import_golden(name, ctx):
+    symbol = runnable(mx.sym.load(str(GOLDEN / f"{name}-symbol.json")))
+    block = mx.gluon.SymbolBlock(symbol, mx.sym.var("data"))
+    block.collect_params().load(str(GOLDEN / f"{name}-0000.params"), ctx)
+    return block
 
 
 def differentiate(function, data, head=None, train_mode=True):

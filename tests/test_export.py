@@ -18,7 +18,7 @@ from mxnet import gluon
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
-from helpers import array, assert_same_bits, in_training, noise, run_python
+from helpers import array, assert_same_bits, in_training, noise, run_python, runnable
 
 DATA = noise((2, 3, 16, 16))
 X = mx.sym.var("data")
@@ -145,6 +145,6 @@ def test_upgrading_gives_each_earlier_operator_its_own_meaning(ctx):
     earlier = {"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0, 0], [2, 0, 0]]}
     earlier["attrs"] = {"mxnet_version": ["int", 10400]}
     upgraded = upgrade_symbol(mx.sym.load_json(json.dumps(earlier)))
-    outputs = upgraded.eval(ctx, data=mx.nd.ones((16, 32, 20, 20)))
+    outputs = runnable(upgraded).eval(ctx, data=mx.nd.ones((16, 32, 20, 20)))
     assert [(y.asnumpy() == 0).mean() for y in outputs] == pytest.approx([0.1, 0.3], abs=0.02)
     assert upgrade_symbol(upgraded).tojson() == upgraded.tojson()

@@ -130,6 +130,7 @@ def test_reseeding_repeats_the_masks(ctx, hybridize):
     assert len(np.unique(runs[0], axis=0)) == 6
 
 
+@pytest.mark.native
 def test_calls_that_drop_nothing_use_no_random_state(ctx, hybridize):
     layer, idle = hybridize(DropBlock(0.1, 3)), hybridize(DropBlock(0, 3))
     data, outputs = noise((4, 8, 14, 14)), []
@@ -156,6 +157,7 @@ def test_channels_last_cells_stay_in_place(ctx):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.native
 def test_backward_keeps_a_bit_per_cell(dtype):
     internals = mx.sym.GPUDropblock(mx.sym.var("data", dtype=dtype), p=0.1).get_internals()
     assert len(internals) == 2  # the state is hidden
@@ -166,6 +168,7 @@ def test_backward_keeps_a_bit_per_cell(dtype):
     assert 0 <= size - 128 * 1024 * 14 * 14 / 8 < 200
 
 
+@pytest.mark.native
 def test_mirroring_is_refused_by_name(ctx, monkeypatch):
     net = mx.sym.sin(mx.sym.GPUDropblock(mx.sym.sin(mx.sym.var("data")), p=0.1))
     monkeypatch.setenv("MXNET_BACKWARD_DO_MIRROR", "1")
@@ -173,6 +176,7 @@ def test_mirroring_is_refused_by_name(ctx, monkeypatch):
         net.simple_bind(ctx, data=(2, 3, 8, 8))
 
 
+@pytest.mark.native
 def test_forced_mirroring_is_refused_by_name(ctx):
     net = mx.sym.GPUDropblock(mx.sym.var("data"), attr={"force_mirroring": "True"})
     with pytest.raises(RuntimeError, match="force_mirroring=True"):

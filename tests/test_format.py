@@ -7,8 +7,6 @@ import json
 import mxnet as mx
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import reference
 from cases import CASES, SEED
@@ -103,39 +101,6 @@ def test_more_planes_than_a_device_remembers(ctx):
     for width in [*range(3, 300), 3, 4]:
         expected = drop((1, 20, width), p=0.2, seed=1)
         assert_same_bits(graph(mx.nd.ones((1, 20, width)), rate).asnumpy(), expected)
-
-
-@st.composite
-def problems(draw):
-    spatial = draw(st.integers(1, 3))
-    sizes = st.integers(1, (300, 40, 12)[spatial - 1])
-    plane = draw(st.lists(sizes, min_size=spatial, max_size=spatial))
-    samples, channels, last = draw(st.tuples(st.integers(1, 5), st.integers(1, 40), st.booleans()))
-    letters = "DHW"[-spatial:]
-    shape = (samples, *plane, channels) if last else (samples, channels, *plane)
-    return shape, {
-        "p": draw(st.sampled_from([1e-3, 0.05, 0.1, 0.3, 0.5, 0.9])),
-        "block_size": tuple(draw(st.integers(1, 8) | sizes) for _ in plane),
-        "layout": f"N{letters}C" if last else f"NC{letters}",
-        "axes": tuple(draw(st.sets(st.integers(0, spatial + 1), max_size=2))),
-        "normalize": draw(st.sampled_from(["batch", "sample", "expected", "none"])),
-        "calibrate": draw(st.booleans()),
-        "sample_offset": draw(st.integers(0, 2**64 - 1)),
-    }
-
-
-@settings(
-    max_examples=150,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(problems(), st.integers(0, 2**64 - 1), st.sampled_from(DTYPES))
-def test_any_problem_matches_reference(every_strategy, problem, seed, dtype):
-    shape, options = problem
-    kept = reference.mask(shape, seed, **options)
-    check_against_reference(noise(shape, dtype), kept, seed, options)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

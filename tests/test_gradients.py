@@ -129,7 +129,9 @@ def test_grad_req_in_a_cached_graph(ctx, hybridize, request_):
     np.testing.assert_allclose(gradient.asnumpy(), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("request_", ["write", "add", "null"])
+@pytest.mark.parametrize(
+    "request_", ["write", "add", pytest.param("null", marks=pytest.mark.native)]
+)
 def test_executor(ctx, request_):
     net = mx.sym.GPUDropblock(mx.sym.var("data"), p=0.2)
     gradient = mx.nd.zeros(SHAPE)
@@ -295,6 +297,7 @@ def planned_megabytes(ctx, middle):
     return int(re.search(r"Total (\d+) MB allocated", plan).group(1))
 
 
+@pytest.mark.native
 def test_planned_memory_is_well_below_dropouts(ctx):
     ours = planned_megabytes(ctx, mx.sym.GPUDropblock)
     assert ours <= 0.7 * planned_megabytes(ctx, mx.sym.Dropout)

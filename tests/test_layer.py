@@ -10,7 +10,14 @@ import pytest
 from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
-from helpers import GOLDEN, array, assert_gradient_matches, assert_same_bits, differentiate, noise
+from helpers import (
+    array,
+    assert_gradient_matches,
+    assert_same_bits,
+    differentiate,
+    import_golden,
+    noise,
+)
 
 DATA = noise((8, 4, 16, 16))
 
@@ -230,8 +237,7 @@ def test_export_and_import(ctx, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
 def test_the_golden_export_opens(ctx, dtype):
-    files = GOLDEN / "layer-v1-symbol.json", "data", GOLDEN / "layer-v1-0000.params"
-    layer = gluon.SymbolBlock.imports(*map(str, files), ctx=ctx)
+    layer = import_golden("layer-v1", ctx)
     layer.cast(dtype)
     assert fraction_dropped(layer, array(noise((8, 32, 14, 14), dtype))) == about(0.25)
     if dtype == "float32":

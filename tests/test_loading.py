@@ -1,11 +1,11 @@
-"""Loading the library: into MXNet builds known and unknown, twice, across a fork and in threads."""
+"""Loading the library: without the package, twice, across a fork and in threads."""
 
-import ctypes
+import re
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from mxnet_dropblock import _library
+from mxnet_dropblock import _environment
 
 import mxnet as mx
 import numpy as np
@@ -18,36 +18,12 @@ DROPS = (
 )
 
 
-def test_an_unknown_build_is_refused_before_anything_is_registered(tmp_path):
-    real = Path(mx.libinfo.find_lib_path()[0])
-    forged = tmp_path / real.name
-    forged.write_bytes(real.read_bytes().replace(b"GCC: (GNU) 4.8.5", b"GCC: (GNU) 9.4.0"))
-    script = f"""
-import numpy; vars(numpy).setdefault("bool", bool)
-import mxnet as mx
-try:
-    import mxnet_dropblock
-except ImportError as error:
-    print(error)
-try:
-    mx.library.load("{_library._PATH}")
-except mx.MXNetError as error:
-    print(error)
-print(hasattr(mx.nd, "GPUDropblock"), mx.nd.ones(3).sum().asscalar())
-"""
-    for dependency in real.parent.glob("lib*.so.*"):
-        (tmp_path / dependency.name).symlink_to(dependency)
-    printed = run_python("-c", script, environment={"MXNET_LIBRARY_PATH": str(forged)}).stdout
-    forged.unlink()
-    assert printed.count("but this MXNet was built by GCC: (GNU) 9.4.0") == 2
-    assert printed.endswith("False 3.0\n")
-
-
+@pytest.mark.native
 def test_the_library_works_without_the_package():
     script = f"""
 import numpy; vars(numpy).setdefault("bool", bool)
 import mxnet as mx
-mx.library.load("{_library._PATH}", verbose=False)
+mx.library.load("{_environment.LIBRARY}", verbose=False)
 {DROPS}
 import mxnet_dropblock
 {DROPS}
@@ -60,7 +36,7 @@ def test_loading_again_does_no_harm():
         import importlib
         for _ in range(3):
             importlib.reload(mxnet_dropblock._library)
-        mx.library.load(str(mxnet_dropblock._library._PATH), verbose=False)
+        mx.library.load(str(mxnet_dropblock._environment.LIBRARY), verbose=False)
         {DROPS}
         """)
     assert printed.split() == ["True"]
@@ -68,7 +44,7 @@ def test_loading_again_does_no_harm():
 
 def test_a_missing_library_says_how_to_build_it(tmp_path):
     ignored = shutil.ignore_patterns("*.so")
-    shutil.copytree(_library._PATH.parent, tmp_path / "mxnet_dropblock", ignore=ignored)
+    shutil.copytree(_environment.LIBRARY.parent, tmp_path / "mxnet_dropblock", ignore=ignored)
     script = f"import sys; sys.path.insert(0, '{tmp_path}'); import mxnet_dropblock"
     with pytest.raises(
         AssertionError, match=r"ImportError: .* has not been built: run pip install"
@@ -105,5 +81,17 @@ def test_threads_get_their_own_masks_and_scales(ctx):
 
 
 def test_only_the_entry_points_are_exported():
-    library = ctypes.CDLL(str(_library._PATH))
-    assert hasattr(library, "_opRegSize") and not hasattr(library, "cudaLaunchKernel")
+    listing = subprocess.check_output(
+        ["nm", "-D", "--defined-only", _environment.LIBRARY], text=True
+    )
+    names = {line.split()[-1] for line in listing.splitlines()}
+    assert {"initialize", "_opRegSize"} < names
+    assert [
+        n for n in names if not re.match("initialize$|_(op|part|pass|msg)[A-Z]|Dropblock", n)
+    ] == []
+
+
+def test_the_library_needs_neither_mxnet_nor_cuda_to_load():
+    listing = subprocess.check_output(["readelf", "-d", _environment.LIBRARY], text=True)
+    needed = " ".join(re.findall(r"NEEDED.*\[(.*)\]", listing))
+    assert "libc.so" in needed and not re.search("libcu|mxnet|python", needed)

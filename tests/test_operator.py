@@ -3,12 +3,23 @@
 import json
 import re
 
+from mxnet_dropblock._library import WHY_PORTABLE
+
 import mxnet as mx
 import numpy as np
 import pytest
 
 import reference
-from helpers import DTYPES, array, assert_same_bits, differentiate, drop, noise, run_script
+from helpers import (
+    DTYPES,
+    array,
+    assert_same_bits,
+    differentiate,
+    drop,
+    noise,
+    run_script,
+    runnable,
+)
 
 SHAPE = (2, 6, 9, 10)
 DATA = noise(SHAPE)
@@ -26,7 +37,10 @@ def test_ways_to_call(ctx, name):
     assert_same_bits(operator(x, 0.2, 4, **options).asnumpy(), expected(p=0.2, block_size=4))
     assert_same_bits(operator(data=x, p=0.2, name="n", **options).asnumpy(), expected(p=0.2))
     symbol = symbolic(data=mx.sym.var("x"), p=0.2, name="n", **options)
-    assert (symbol.list_inputs(), symbol.list_outputs()) == (["x"], ["n_output"])
+    assert (symbol.list_inputs(), symbol.list_outputs()) == (
+        ["x"],
+        ["n_output0" if WHY_PORTABLE else "n_output"],
+    )
     assert_same_bits(symbol.eval(ctx, x=x)[0].asnumpy(), expected(p=0.2))
 
 
@@ -111,6 +125,7 @@ def test_bad_dtypes_are_refused(ctx, dtype):
         mx.nd.GPUDropblock(mx.nd.empty(SHAPE, dtype=dtype))
 
 
+@pytest.mark.native
 def test_a_bad_out_is_refused(ctx):
     with pytest.raises(mx.MXNetError, match=r"out must have shape .* got \(2, 6, 9, 9\)"):
         mx.nd.GPUDropblock(array(DATA), out=mx.nd.empty((2, 6, 9, 9)))
@@ -123,6 +138,7 @@ def test_too_many_cells_are_refused():
         mx.sym.GPUDropblock(mx.sym.var("x")).infer_shape(x=(2, 1024, 1024, 1024))
 
 
+@pytest.mark.native
 def test_partial_inference():
     symbol = mx.sym.GPUDropblock(mx.sym.var("x"), output_mask=True)
     assert symbol.infer_shape_partial() == ([()], [(), ()], [])
@@ -132,6 +148,7 @@ def test_partial_inference():
         symbol.simple_bind(mx.cpu())
 
 
+@pytest.mark.native
 def test_inference_runs_backwards_too():
     symbol = mx.sym.GPUDropblock(mx.sym.var("x")) + mx.sym.var("y")
     assert symbol.infer_shape(y=SHAPE)[0] == [SHAPE, SHAPE]
@@ -170,7 +187,9 @@ def test_the_earlier_operators_symbol_files_load(ctx, name):
         "heads": [[1, 0, 0]],
         "attrs": {"mxnet_version": ["int", 10301]},
     }
-    (output,) = mx.sym.load_json(json.dumps(graph)).eval(ctx, data=mx.nd.ones((32, 32, 9, 9)))
+    (output,) = runnable(mx.sym.load_json(json.dumps(graph))).eval(
+        ctx, data=mx.nd.ones((32, 32, 9, 9))
+    )
     assert (output.asnumpy() == 0).mean() == pytest.approx(0.25, abs=0.03)
 
 

@@ -56,6 +56,7 @@ def test_contexts_draw_their_own_masks_reproducibly(hybridize, seed, update_on_k
     )
 
 
+@pytest.mark.native
 def test_contexts_seeded_one_by_one_differ():
     masks = set()
     for ctx in map(mx.cpu, range(3)):

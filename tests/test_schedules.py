@@ -268,7 +268,9 @@ def test_an_exported_net_fine_tunes_at_its_rate(ctx, tmp_path):
 
 def test_an_executor_takes_the_rate_from_an_auxiliary_state(ctx):
     symbol = mx.sym.GPUDropblock(mx.sym.var("x"), use_rate=True, normalize="expected", name="drop")
-    executor = symbol.bind(ctx, {"x": ones()}, aux_states={"drop_rate": mx.nd.zeros(1)})
+    executor = symbol.bind(
+        ctx, {"x": ones()}, {"x": ones()}, aux_states={"drop_rate": mx.nd.zeros(1)}
+    )
     for p in (0.1, 0, 0.6):
         executor.aux_dict["drop_rate"][:] = p
         assert rate_of(executor.forward(is_train=True)[0].asnumpy()) == np.float32(p)

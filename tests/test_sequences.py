@@ -20,6 +20,7 @@ from helpers import (
     assert_gradient_matches,
     assert_same_bits,
     differentiate,
+    import_golden,
     in_training,
     noise,
 )
@@ -104,13 +105,14 @@ def test_a_seeded_layer_in_foreach(ctx, hybridize):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_the_golden_export_carries_on(ctx, dtype):
-    files = GOLDEN / "seeded-v1-symbol.json", "data", GOLDEN / "seeded-v1-0000.params"
-    layer = gluon.SymbolBlock.imports(*map(str, files), ctx=ctx)
+@pytest.mark.parametrize("name", ["seeded-v1", "portable-v1"])
+def test_the_golden_export_carries_on(ctx, name, dtype):
+    layer = import_golden(name, ctx)
     layer.cast(dtype)
     assert_draws(layer, range(4350, 4354), dtype=dtype)
 
 
+@pytest.mark.native
 def test_an_export_carries_on_and_its_replicas_differ(tmp_path):
     layer, path, contexts = seeded(), str(tmp_path / "layer"), [mx.cpu(0), mx.cpu(1)]
     layer.hybridize(static_alloc=True, static_shape=True)

@@ -18,12 +18,24 @@ struct Tensor {
   uint32_t PlaneCells() const { return spatial[0].extent * spatial[1].extent * spatial[2].extent; }
   uint32_t Cells() const { return batch.extent * channel.extent * PlaneCells(); }
 
+  // The most blocks that can cover one cell.
+  uint32_t MostOverlap() const {
+    uint32_t overlap = 1;
+    for (const Axis& axis : spatial) {
+      if (!axis.shared) overlap *= Min(axis.block, axis.extent - axis.block + 1);
+    }
+    return overlap;
+  }
+
   // Channels that come last, each with a mask of its own, are painted as if they came first. In
   // place, every cell of a block would be a write, and every tile would draw from every channel.
   bool IsPaintedTransposed() const {
     return channels_last && !channel.shared && channel.extent > 1 && PlaneCells() > 1;
   }
 };
+
+// Blocks of at most this many cells never need scratch space for their overlap.
+constexpr uint32_t kDeepOverlap = 4096;
 
 // `count` items that lie `stride` cells apart.
 struct Steps {

@@ -76,10 +76,12 @@ struct Draw {
   Numbers counter;
   uint32_t device, rank;
 
-  uint32_t* scratch;  // of ScratchBytes(): holds a mask until it is transposed
+  uint32_t* scratch;  // of ScratchBytes()
 
+  // A mask until it is transposed, and one for the GPU to grow deep blocks in.
   size_t ScratchBytes() const {
-    return tensor.IsPaintedTransposed() ? State::MaskBytes(tensor.Cells()) + 8 : 0;
+    const int masks = tensor.IsPaintedTransposed() + (tensor.MostOverlap() > kDeepOverlap);
+    return masks ? masks * State::MaskBytes(tensor.Cells()) + 8 : 0;
   }
 };
 
@@ -129,6 +131,9 @@ struct Device {
   void (*replay)(const State& state, const Pass& pass, void* stream);
   // Writes the mask in `state` as ones and zeros.
   void (*unpack)(const State& state, DType dtype, void* out, void* stream);
+  // Copies to the host, and waits for that.
+  void (*fetch)(void* host, const void* from, size_t bytes, void* stream);
+  void (*clear)(void* array, size_t bytes, void* stream);
 };
 
 }  // namespace dropblock

@@ -232,9 +232,13 @@ void Unpack(const State& state, DType dtype, void* out, void*) {
   });
 }
 
+void Fetch(void* host, const void* from, size_t bytes, void*) { memcpy(host, from, bytes); }
+
+void Clear(void* array, size_t bytes, void*) { memset(array, 0, bytes); }
+
 }  // namespace
 
-const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack};
+const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack, Fetch, Clear};
 
 const char* Strategy() { return chosen_kernels.load()->name; }
 

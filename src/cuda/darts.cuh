@@ -40,7 +40,8 @@ struct TilePainter {
 
   __device__ __forceinline__ void Paint() const {
     const uint32_t chunks = board.spans.head.Size() + board.spans.rest.Size();
-    if (board.law.regime == Regime::kDense && geometry.reach == 0) {
+    if (board.law.regime == Regime::kDense && geometry.reach == 0 && geometry.wrap_count == 0 &&
+        geometry.position_stride == 1) {
       return PaintWords(chunks);
     }
     // `place` is where this thread's darts stand among all that were thrown.

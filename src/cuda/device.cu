@@ -4,6 +4,7 @@
 
 #include "cuda/apply.cuh"
 #include "cuda/count.cuh"
+#include "cuda/grow.cuh"
 #include "cuda/paint.cuh"
 #include "cuda/transpose.cuh"
 
@@ -73,22 +74,20 @@ Queue Overlapping(void* stream) {
           CurrentGpu().can_overlap && strategy != Strategy::kSerial};
 }
 
-void DrawMask(const Draw& draw, const State& state, void* stream) {
+void Clear(void* array, size_t bytes, void* stream) {
+  Check(cudaMemsetAsync(array, 0, bytes, InOrder(stream).stream));
+}
+
+void LaunchPaint(const Draw& draw, const Geometry& geometry, const State& state, uint32_t* mask,
+                 const Queue& queue) {
   const Gpu& gpu = CurrentGpu();
-  const Queue queue = InOrder(stream);
   Workspace& workspace = Workspace::Of(gpu.device, queue.stream);
-  const bool transposed = draw.tensor.IsPaintedTransposed();
-  const Geometry geometry = MakeGeometry(draw.tensor, draw.sample_offset);
-  PaintJob job{draw, geometry, MakePlane(draw.tensor, draw.calibrate), Brush(geometry), state};
-  job.mask = transposed ? draw.scratch : state.mask;
+  PaintJob job{draw,  geometry, MakePlane(draw.tensor, draw.calibrate), Brush(geometry),
+               state, mask};
   if (draw.rate_array.data) {
     job.slot = workspace.SlotFor(job.plane);
   } else {
     job.law = SolveLaw(job.plane, float(draw.rate));
-  }
-  const Transposition transposition(draw.tensor);
-  if (transposed && !transposition.FillsWords()) {
-    Check(cudaMemsetAsync(state.mask, 0, State::MaskBytes(state.cells), queue.stream));
   }
   job.tally = workspace.Tally();
   job.tile_words = TileWords(geometry, gpu);
@@ -96,16 +95,39 @@ void DrawMask(const Draw& draw, const State& state, void* stream) {
   queue.Launch(job.brush.IsNested() ? Paint<true> : Paint<false>,
                CeilDiv(State::MaskWords(state.cells), job.tile_words), kPaintThreads,
                4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
+}
+
+void DrawMask(const Draw& draw, const State& state, void* stream) {
+  const bool transposed = draw.tensor.IsPaintedTransposed();
+  const Transposition transposition(draw.tensor);
+  if (transposed && !transposition.FillsWords()) {
+    Clear(state.mask, State::MaskBytes(state.cells), stream);
+  }
+  Geometry geometry = MakeGeometry(draw.tensor, draw.sample_offset);
+  const auto shifts = IsGrown(draw) ? TakeShifts(&geometry) : std::vector<uint32_t>();
+
+  // Each shift moves the mask to the other buffer, and the last one to where it is wanted.
+  const uint32_t words = State::MaskWords(state.cells);
+  uint32_t* mask = transposed ? draw.scratch : state.mask;
+  uint32_t* spare = transposed ? draw.scratch + words : draw.scratch;
+  if (shifts.size() % 2) std::swap(mask, spare);
+  LaunchPaint(draw, geometry, state, mask, InOrder(stream));
+  for (uint32_t shift : shifts) {
+    InOrder(stream).Launch(Grow, CeilDiv(words, kGrowThreads), kGrowThreads, 0, state, mask, shift,
+                           spare);
+    std::swap(mask, spare);
+  }
+
   if (transposed) {
     Overlapping(stream).Launch(transposition.FillsWords() ? Transpose<true> : Transpose<false>,
                                CeilDiv(transposition.tasks, kTransposeThreads), kTransposeThreads,
-                               0, transposition, job.mask, state);
+                               0, transposition, mask, state);
   }
 }
 
-void ScaleAndApply(const State& state, const Pass& pass, void* stream) {
+void ScaleAndApply(const State& state, bool count, const Pass& pass, void* stream) {
   const Queue queue = Overlapping(stream);
-  if (!state.HasOneScale()) {
+  if (count || !state.HasOneScale()) {
     // About eight mask words a thread.
     const uint32_t threads = Min(CeilDiv(state.group_cells.value, 32u * 32 * 8) * 32, 1024u);
     queue.Launch(ScaleEachSample, state.Groups(), threads, 0, state);
@@ -115,7 +137,9 @@ void ScaleAndApply(const State& state, const Pass& pass, void* stream) {
 
 void Drop(const Draw& draw, const State& state, const Pass& pass, void* stream) {
   DrawMask(draw, state, stream);
-  ScaleAndApply(state, pass, stream);
+  // Painting counted the cells before they grew.
+  const bool counts = draw.normalize == Normalize::kBatch || draw.normalize == Normalize::kSample;
+  ScaleAndApply(state, counts && IsGrown(draw), pass, stream);
 }
 
 void Generate(const Draw& draw, const State& state, uint8_t* packed, void* stream) {
@@ -131,7 +155,7 @@ void Adopt(const Given& given, const State& state, const Pass& pass, void* strea
                               gpu.multiprocessors * kTilesPerMultiprocessor);
   queue.Launch(AdoptMask, blocks, kAdoptThreads, 0, given, state,
                Workspace::Of(gpu.device, queue.stream).Tally());
-  ScaleAndApply(state, pass, stream);
+  ScaleAndApply(state, false, pass, stream);
 }
 
 void Keep(const State& state, const Pass& pass, void* stream) {
@@ -152,9 +176,14 @@ void Unpack(const State& state, DType dtype, void* out, void* stream) {
   });
 }
 
+void Fetch(void* host, const void* from, size_t bytes, void* stream) {
+  Check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, InOrder(stream).stream));
+  Check(cudaStreamSynchronize(InOrder(stream).stream));
+}
+
 }  // namespace
 
-const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack};
+const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack, Fetch, Clear};
 
 bool ForceStrategy(std::string_view name) {
   if (name != "auto" && name != "serial" && name != "small-tiles") return false;

@@ -17,11 +17,13 @@ inline void Check(cudaError_t error) {
   const bool unsupported = error == cudaErrorNoKernelImageForDevice ||
                            error == cudaErrorInsufficientDriver ||
                            error == cudaErrorUnsupportedPtxVersion;
-  throw std::runtime_error(std::string("CUDA reports: ") + cudaGetErrorString(error) +
-                           (unsupported
-                                ? ". This build does not cover the card or its driver: reinstall "
-                                  "mxnet_dropblock with an nvcc that does first on PATH"
-                                : ""));
+  throw std::runtime_error(
+      std::string("CUDA reports: ") + cudaGetErrorString(error) +
+      (unsupported
+           ? ". This build does not cover the card or its driver. Put an nvcc that does first on "
+             "PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
+             "mxnet_dropblock's source. python -m mxnet_dropblock doctor says more"
+           : ""));
 }
 
 // Where kernels go. From Hopper on, one may start while its predecessor still runs.

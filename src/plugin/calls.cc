@@ -67,7 +67,7 @@ Draw DrawOf(const MaskOptions& options, const Sizes& data, const Call& call) {
     draw.seed = *options.seed;
   } else {
     // Replicas may hold generators in one and the same state.
-    draw.seed = SequenceKey(process_lineage, 0, draw.device, draw.rank);
+    draw.seed = SequenceKey(process_lineage, call.entropy, draw.device, draw.rank);
     draw.generator_count = Min<int>(call.generators.size(), kMaxGenerators);
     std::copy_n(call.generators.begin(), draw.generator_count, draw.generators);
   }

@@ -59,7 +59,7 @@ class Forward : public Operator {
   // a counter is written. They also keep it from capturing the call in a CUDA graph, which it could
   // replay on another stream than the one whose workspace the call holds.
   bool NeedsGenerators() const override { return MayDrop(); }
-  bool NeedsScratch() const override { return options_.ChannelsLast(); }
+  bool NeedsScratch() const override { return options_.MayNeedScratch(); }
 
   bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const override {
     for (size_t i = 0; i < settings_.size(); ++i) {

@@ -34,6 +34,11 @@ int Unify(const char* name, int& type, int expected) {
   return type = Max(type, expected);
 }
 
+void RequireInputCount(size_t expected, size_t count) {
+  if (count == expected) return;
+  Refuse("expected " + std::to_string(expected) + " input arrays, got " + std::to_string(count));
+}
+
 void RequireFloat(const char* name, int type) {
   if (type > int(DType::kFloat16)) {
     Refuse(name + (" must be float16, float32 or float64, got " + TypeName(type)));

@@ -11,6 +11,8 @@ constexpr int kUint8 = 3;  // MXNet's number
 Shape Unify(const char* name, Shape& shape, const Shape& expected);
 int Unify(const char* name, int& type, int expected);
 
+void RequireInputCount(size_t expected, size_t count);
+
 // Lets an unknown type pass.
 void RequireFloat(const char* name, int type);
 

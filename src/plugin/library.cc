@@ -3,63 +3,75 @@
 #include "cuda/device.h"
 #include "plugin/calls.h"
 #include "plugin/definitions.h"
+#include "plugin/portable.h"
 #include "plugin/registry.h"
 #include "plugin/wheel_check.h"
 
-// lib_api's implementation, from the installed MXNet. One of its entry points is wrapped below.
+// lib_api's implementation, from the installed MXNet. Two of its entry points are wrapped below.
+#define _opCallMutateInputs LibApiListMutated
 #define _partRegSize LibApiPartitionerCount
 #include <lib_api.cc>
 #undef _partRegSize
+#undef _opCallMutateInputs
 
 using namespace dropblock;
 
-namespace {
-
-// lib_api insists on a callback for each role. CompleteRegistration replaces them all before
-// MXLoadLib returns.
-template <typename... Arguments>
-mxnet::ext::MXReturnValue Replaced(Arguments...) {
-  plugin::Refuse("the library did not finish loading");
-}
-
-void RegisterPlaceholder(const plugin::Definition& definition) {
-  // lib_api itself registers the backward operator, as GPUDropblock's twin.
-  if (definition.gradient == plugin::Gradient::kNone) return;
-  auto& op = mxnet::ext::Registry<mxnet::ext::CustomOp>::get()->add(definition.name);
-  op.setParseAttrs(Replaced).setInferType(Replaced).setInferShape(Replaced);
-  op.setForward(Replaced, "cpu");
-  if (&definition == &plugin::DropblockDefinition()) op.setBackward(Replaced, "cpu");
-}
-
-}  // namespace
-
 extern "C" {
 
-// MXLoadLib's first call. It throws for an unknown MXNet, before anything is registered.
+// Why the operators are registered through the public API alone, or else an empty text.
+const char* DropblockWhyPortable() {
+  static const std::string reason = []() -> std::string {
+    const char* forced = getenv("MXNET_DROPBLOCK_PORTABLE");
+    if (forced && forced == std::string("1")) return "MXNET_DROPBLOCK_PORTABLE=1";
+    try {
+      plugin::wheel::Mxnet();
+      return "";
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }();
+  return reason.c_str();
+}
+
+// MXLoadLib's first call.
 mxnet::ext::MXReturnValue initialize(int) {
-  plugin::wheel::Mxnet();
   if (_opRegSize() == 0) {
-    for (const auto* definition : plugin::AllDefinitions()) RegisterPlaceholder(*definition);
+    plugin::RegisterPortableOperators();
+    plugin::RegisterPlaceholders();
   }
   return mxnet::ext::MX_SUCCESS;
 }
 
 // MXLoadLib's first call after it has registered the operators.
 int _partRegSize() {
-  for (const auto* definition : plugin::AllDefinitions()) plugin::CompleteRegistration(*definition);
+  for (const auto* definition : plugin::AllDefinitions()) {
+    if (!*DropblockWhyPortable()) plugin::CompleteRegistration(*definition);
+  }
   return LibApiPartitionerCount();
 }
 
-// Null if the loaded MXNet is a known build, and otherwise why it is not.
-const char* DropblockCheckMxnet() {
-  thread_local std::string reason;
-  try {
-    plugin::wheel::Mxnet();
-    return nullptr;
-  } catch (const std::exception& error) {
-    reason = error.what();
-    return reason.c_str();
+// MXNet copies the list and never frees it, so each call frees the one before.
+int _opCallMutateInputs(mxnet::ext::mutateInputs_t list, const char* const* keys,
+                        const char* const* values, int count, int** indices, int* size) {
+  thread_local std::unique_ptr<int, void (*)(void*)> last(nullptr, free);
+  const int status = LibApiListMutated(list, keys, values, count, indices, size);
+  last.reset(*indices);
+  return status;
+}
+
+// The operator's description, and each argument's name, type and description, with tabs between.
+const char* DropblockHelp(const char* name) {
+  thread_local std::string text;
+  for (const auto* definition : plugin::AllDefinitions()) {
+    if (name != std::string(definition->name)) continue;
+    text = definition->description;
+    for (const plugin::Argument& argument : definition->arguments) {
+      for (const char* field : {argument.name, argument.type, argument.description}) {
+        (text += '\t') += field;
+      }
+    }
   }
+  return text.c_str();
 }
 
 void DropblockSetWarningHandler(void (*handler)(const char*)) {
@@ -74,11 +86,12 @@ uint64_t DropblockSequenceKey(uint64_t seed, uint64_t call) {
   return SequenceKey(seed, call, 0, 0);
 }
 
-bool DropblockHasCuda() {
+// The toolkit's version and then the architectures, with spaces between. Empty without CUDA.
+const char* DropblockCudaBuild() {
 #ifdef DROPBLOCK_WITH_CUDA
-  return true;
+  return DROPBLOCK_WITH_CUDA;
 #else
-  return false;
+  return "";
 #endif
 }
 

@@ -1,4 +1,4 @@
-// An operator in plain terms. registry.cc presents one to MXNet.
+// An operator in plain terms. registry.cc or portable.cc presents one to MXNet.
 #pragma once
 
 #include <functional>
@@ -29,6 +29,7 @@ struct Call {
   uint32_t device;  // its number
   void* stream;
   std::vector<void*> generators;  // one state from each of the device's generators
+  uint64_t entropy;               // or random bits, where the generators are out of reach
   std::function<void*(size_t bytes)> scratch;
   std::vector<Array> inputs, outputs;
   std::vector<Request> requests;

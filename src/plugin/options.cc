@@ -16,8 +16,9 @@ std::atomic<void (*)(const char*)> warning_handler{
     [](const char* message) { fprintf(stderr, "Warning: %s\n", message); }};
 
 std::string FormatNumber(double value) {
-  char text[32];
+  char text[32] = {};
   snprintf(text, sizeof(text), "%g", value);
+  std::replace(text, std::end(text), ',', '.');  // the locale's decimal comma
   return text;
 }
 
@@ -97,6 +98,12 @@ void MaskOptions::CheckRank(const Sizes& sizes) const {
 }
 
 bool MaskOptions::ChannelsLast() const { return layout >= 3; }
+
+bool MaskOptions::MayNeedScratch() const {
+  double cells = 1;
+  for (int64_t size : block.size() == 1 ? Sizes(kMaxRank - 2, block[0]) : block) cells *= size;
+  return ChannelsLast() || cells > kDeepOverlap;
+}
 
 Tensor MaskOptions::Describe(const Sizes& sizes) const {
   const int rank = sizes.size();

@@ -34,6 +34,8 @@ struct MaskOptions {
   Tensor Describe(const Sizes& sizes) const;
 
   bool ChannelsLast() const;
+  // Whether a Draw may, whatever the shape.
+  bool MayNeedScratch() const;
 
   Amount amount;
   Sizes block;

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "plugin/definitions.h"
+#include "plugin/inference.h"
 #include "plugin/wheel_check.h"
 
 namespace dropblock::plugin {
@@ -115,12 +116,6 @@ std::vector<ResourceType> ListResources(const Function& self, const NodeAttrs& a
   return resources;
 }
 
-void RequireCounts(const Operator& op, size_t inputs) {
-  if (inputs == op.Inputs().size()) return;
-  Refuse("expected " + std::to_string(op.Inputs().size()) + " input arrays, got " +
-         std::to_string(inputs));
-}
-
 bool InferShapes(const Function& self, const NodeAttrs& attrs, std::vector<TShape>* inputs,
                  std::vector<TShape>* outputs) {
   const auto read = [](const std::vector<TShape>& theirs) {
@@ -136,7 +131,7 @@ bool InferShapes(const Function& self, const NodeAttrs& attrs, std::vector<TShap
     }
   };
   const Parsed op = OperatorOf(self, attrs);
-  RequireCounts(*op, inputs->size());
+  RequireInputCount(op->Inputs().size(), inputs->size());
   std::vector<Shape> in = read(*inputs), out = read(*outputs);
   const bool known = op->InferShapes(in, out);
   write(in, *inputs);
@@ -147,7 +142,7 @@ bool InferShapes(const Function& self, const NodeAttrs& attrs, std::vector<TShap
 bool InferTypes(const Function& self, const NodeAttrs& attrs, std::vector<int>* inputs,
                 std::vector<int>* outputs) {
   const Parsed op = OperatorOf(self, attrs);
-  RequireCounts(*op, inputs->size());
+  RequireInputCount(op->Inputs().size(), inputs->size());
   return op->InferTypes(*inputs, *outputs);
 }
 
@@ -192,7 +187,7 @@ void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& cont
     for (const Theirs& each : theirs) ours.push_back(ArrayOf(each));
     return ours;
   };
-  Call call;
+  Call call{};
   call.training = context.is_train;
   call.on_gpu = context.run.device_type == kGpu;
   call.device = context.run.device_id;

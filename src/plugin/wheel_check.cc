@@ -11,10 +11,7 @@ namespace {
 
 void Require(bool condition, const std::string& otherwise) {
   if (condition) return;
-  throw std::runtime_error(
-      "mxnet_dropblock needs an official x86-64 Linux wheel of MXNet 1.9, such as mxnet==1.9.1 or "
-      "mxnet-cu112==1.9.1, but this MXNet " +
-      otherwise);
+  throw std::runtime_error("this MXNet " + otherwise);
 }
 
 // The signatures that compilers left in an ELF file.

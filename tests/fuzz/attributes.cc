@@ -1,0 +1,63 @@
+// For libFuzzer: parses attributes, and runs what is accepted on arrays of exactly the inferred
+// size.
+#include <sstream>
+
+#include "plugin/definitions.h"
+#include "plugin/inference.h"
+#include "plugin/options.h"
+
+using namespace dropblock;
+using namespace dropblock::plugin;
+
+namespace {
+
+void Run(const Operator& op, const Sizes& data, int type) {
+  std::vector<Shape> in(op.Inputs().size()), out(op.Outputs().size());
+  std::vector<int> in_types(in.size(), kUnknownType), out_types(out.size(), kUnknownType);
+  in[0] = data;
+  in_types[0] = type;
+  if (!op.InferShapes(in, out) || !op.InferTypes(in_types, out_types)) return;
+
+  std::vector<std::vector<char>> memory;
+  const auto allocate = [&](size_t bytes) -> void* {
+    return memory.emplace_back(bytes, 0x3E).data();  // as a rate, about 0.19
+  };
+  const auto arrays = [&](const std::vector<Shape>& shapes, const std::vector<int>& types) {
+    std::vector<Array> made;
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      const Sizes sizes = shapes[i].value_or(Sizes{8});
+      const size_t size = types[i] == kUint8 ? 1 : SizeOf(DType(types[i]));
+      made.push_back({allocate(CountCells(sizes) * size), sizes, types[i]});
+    }
+    return made;
+  };
+  Call call{};
+  call.training = true;
+  call.scratch = allocate;
+  call.inputs = arrays(in, in_types);
+  call.outputs = arrays(out, out_types);
+  call.requests.assign(out.size(), Request::kWrite);
+  op.Run(call);
+}
+
+}  // namespace
+
+// Eight bytes choose the operator, the type and the shape. Lines of `name=value` follow.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
+  if (size < 8) return 0;
+  SetWarningHandler([](const char*) {});
+  Sizes data;
+  for (int axis = 0; axis <= bytes[2] % 5; ++axis) data.push_back(bytes[3 + axis] % 11);
+  Attributes attributes;
+  std::istringstream text(std::string(bytes + 8, bytes + size));
+  for (std::string name, value; std::getline(text, name, '=') && std::getline(text, value);) {
+    attributes.emplace_back(name, value);
+  }
+  try {
+    const auto definitions = AllDefinitions();
+    Run(*definitions[bytes[0] % definitions.size()]->parse(attributes), data, bytes[1] % 3);
+  } catch (const std::invalid_argument&) {
+    // A refusal. Any other exception is a finding.
+  }
+  return 0;
+}

@@ -1,0 +1,67 @@
+"""Installing into clean environments outside the checkout. `make test-install` runs these."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT
+
+pytestmark = pytest.mark.install
+EXAMPLE = re.search("```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S).group(1)
+PYTHONS = ["python3.8", "python3.11", "python3.12"]
+THIS_PYTHON = "python{}.{}".format(*sys.version_info)
+
+
+def run(*command, **options):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+
+
+def succeed(*command, **options):
+    process = run(*command, **options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def make_environment(name, folder):
+    from_pyenv = (
+        Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser().glob(f"versions/*/bin/{name}")
+    )
+    for python in filter(None, [shutil.which(name), *from_pyenv]):
+        if run(python, "-m", "venv", folder / "venv").returncode == 0:
+            return folder / "venv/bin/python"
+    pytest.skip(f"there is no {name} here")
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    succeed(sys.executable, "-m", "build", "--outdir", folder, ROOT)  # the wheel from the sdist
+    (wheel,), (sdist,) = folder.glob("*-py3-none-linux_*.whl"), folder.glob("*.tar.gz")
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{ROOT.as_uri()}"}
+
+
+@pytest.mark.parametrize("source", ["wheel", "wheel-mxnet-1.9.0", "sdist", "git"])
+@pytest.mark.parametrize("name", sorted({*PYTHONS, THIS_PYTHON}))
+def test_the_readmes_example_runs(sources, tmp_path, name, source):
+    python = make_environment(name, tmp_path)
+    kind, _, version = source.partition("-mxnet-")
+    pins = [f"mxnet=={version}"] if version else []
+    succeed(python, "-m", "pip", "install", f"mxnet_dropblock[cpu] @ {sources[kind]}", *pins)
+    succeed(python, "-c", EXAMPLE, cwd=tmp_path)
+    report = succeed(python, "-m", "mxnet_dropblock", "doctor", cwd=tmp_path)
+    assert "full registration" in report and f"mxnet {version or '1.9.1'}" in report
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/mxnet_dropblock")
+    assert (package / "py.typed").exists()
+    assert list(package.parent.glob("mxnet_dropblock-*.dist-info/**/LICENSE"))
+
+
+def test_a_python_that_is_too_new_is_told_the_remedy(sources, tmp_path):
+    python = make_environment("python3.13", tmp_path)
+    process = run(python, "-m", "pip", "install", sources["sdist"])
+    assert process.returncode and "Make an environment with one" in process.stderr
