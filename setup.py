@@ -31,16 +31,7 @@ CUDA_FLAGS = ["--fmad=false", "-Xcompiler=-fPIC,-ffp-contract=off", "--threads=0
 # One for each family of cards; its code also runs on the family's later members.
 CUDA_ARCHITECTURES = [50, 60, 70, 75, 80, 90, 100, 120]
 # With cuDNN, what mxnet-cu112 links to.
-CUDA_LIBRARIES = [
-    "cublas",
-    "cuda-nvrtc",
-    "cuda-runtime",
-    "cufft",
-    "curand",
-    "cusolver",
-    "nccl",
-    "nvtx",
-]
+CUDA_LIBRARIES = "cublas cuda-nvrtc cuda-runtime cufft curand cusolver nccl nvtx"
 
 
 def announce(message: str) -> None:
@@ -174,7 +165,10 @@ setup(
     extras_require={
         "cpu": require_mxnet("mxnet"),
         "cu112": require_mxnet("mxnet-cu112"),
-        "cuda-libs": [*(f"nvidia-{name}-cu11" for name in CUDA_LIBRARIES), "nvidia-cudnn-cu11<9"],
+        "cuda-libs": [
+            *(f"nvidia-{name}-cu11" for name in CUDA_LIBRARIES.split()),
+            "nvidia-cudnn-cu11<9",
+        ],
         "examples": ["matplotlib", "scikit-learn", "tqdm"],
         "dev": [
             *[

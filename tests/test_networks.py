@@ -250,7 +250,7 @@ def test_after_a_plain_block_that_its_parent_keeps_in_a_list():
     )
 
 
-def test_resnest50_trains_at_any_size_once_its_layers_are_ours(ctx, tmp_path):
+def test_resnest50_trains_at_any_size_once_its_layers_are_ours(tmp_path):
     net, file = from_gluoncv("resnest", "resnest50", classes=10), str(tmp_path / "net.params")
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True)
