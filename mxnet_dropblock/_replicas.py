@@ -9,6 +9,7 @@ import functools
 import gc
 import os
 import secrets
+import threading
 from typing import Any
 
 import mxnet as mx
@@ -29,6 +30,7 @@ _LAUNCHERS = (
     "DMLC_TASK_ID",
 )
 _LARGEST_RANK = 2**32 - 1
+_joining = threading.Lock()
 
 
 class _Process:
@@ -76,9 +78,10 @@ def join_early(trainer: Any) -> None:
     """Make a distributed Trainer's kvstore before the first forward pass, not after it."""
     if trainer is None or trainer._kv_initialized or not mx.autograd.is_training():
         return
-    kind = trainer._kvstore_params["kvstore"]
-    if isinstance(kind, str) and "dist" in kind:
-        trainer._kvstore_params["kvstore"] = mx.kv.create(kind)
+    with _joining:  # each context may have a thread of its own
+        kind = trainer._kvstore_params["kvstore"]
+        if isinstance(kind, str) and "dist" in kind:
+            trainer._kvstore_params["kvstore"] = mx.kv.create(kind)
 
 
 def _watch_kvstores() -> None:

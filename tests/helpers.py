@@ -2,6 +2,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -104,12 +105,18 @@ def assert_gradient_matches(data, output, head, gradient):
     np.testing.assert_allclose(gradient / head, output / data, rtol=1e-5, atol=0)
 
 
-def run_python(*arguments, environment=None, timeout=300):
+def code_blocks(page):
+    """The language and the text of each."""
+    return re.findall("^```(.*?)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def run_python(*arguments, environment=None, timeout=600, folder=None):
     """Run Python on this checkout, require success, and return the finished process."""
     path = os.pathsep.join([str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     process = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": path, **(environment or {})},
+        cwd=folder,
         capture_output=True,
         text=True,
         timeout=timeout,

@@ -18,7 +18,7 @@ from mxnet import gluon
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
-from helpers import array, assert_same_bits, in_training, noise, run_python, runnable
+from helpers import array, assert_same_bits, import_golden, in_training, noise, run_python, runnable
 
 DATA = noise((2, 3, 16, 16))
 X = mx.sym.var("data")
@@ -88,6 +88,15 @@ def test_a_layer_in_always_mode_stops_the_export(tmp_path):
         export_without_dropblock(net, "/no/net")
     assert not list(tmp_path.iterdir())
     assert (net(array(DATA)).asnumpy() == 0).any()
+
+
+def test_an_imported_net_exports_only_once_it_has_run(tmp_path):
+    net = import_golden("seeded-v1", mx.cpu())
+    with pytest.raises(RuntimeError, match="run once"):
+        export_without_dropblock(net, tmp_path / "net")
+    net(array(DATA))
+    symbol, _ = export_without_dropblock(net, tmp_path / "net")
+    assert mx.sym.load(symbol).list_inputs() == ["data"]
 
 
 def test_stripping_leaves_the_rest_of_the_graph():

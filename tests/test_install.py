@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, code_blocks
 
 pytestmark = pytest.mark.install
-EXAMPLE = re.search("```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S).group(1)
+FIRST_BLOCK = dict(reversed(code_blocks(ROOT / "README.md")))
 PYTHONS = ["python3.8", "python3.11", "python3.12"]
 THIS_PYTHON = "python{}.{}".format(*sys.version_info)
 
@@ -53,12 +53,22 @@ def test_the_readmes_example_runs(sources, tmp_path, name, source):
     kind, _, version = source.partition("-mxnet-")
     pins = [f"mxnet=={version}"] if version else []
     succeed(python, "-m", "pip", "install", f"mxnet_dropblock[cpu] @ {sources[kind]}", *pins)
-    succeed(python, "-c", EXAMPLE, cwd=tmp_path)
+    succeed(python, "-c", FIRST_BLOCK["python"], cwd=tmp_path)
     report = succeed(python, "-m", "mxnet_dropblock", "doctor", cwd=tmp_path)
     assert "full registration" in report and f"mxnet {version or '1.9.1'}" in report
     (package,) = tmp_path.glob("venv/lib/*/site-packages/mxnet_dropblock")
     assert (package / "py.typed").exists()
     assert list(package.parent.glob("mxnet_dropblock-*.dist-info/**/LICENSE"))
+
+
+def test_the_readmes_commands_run_in_a_clone(tmp_path, monkeypatch):
+    succeed("git", "clone", ROOT, tmp_path)
+    for name in ("MAKEFLAGS", "ARGS"):  # of the make that started this test
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k golden")
+    printed = succeed("bash", "-ec", FIRST_BLOCK["sh"], cwd=tmp_path)
+    assert float(re.search(r"test accuracy: ([\d.]+)%", printed).group(1)) > 97
+    assert (tmp_path / "dropped-blocks.png").exists() and " passed" in printed
 
 
 def test_a_python_that_is_too_new_is_told_the_remedy(sources, tmp_path):
