@@ -42,7 +42,7 @@ struct Queue {
     const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &early, overlap};
     Check(cudaLaunchKernelEx(&config, kernel, arguments...));
 #else
-    kernel<<<blocks, threads, shared_bytes, stream> > >(arguments...);
+    kernel<<<blocks, threads, shared_bytes, stream>>>(arguments...);
     Check(cudaGetLastError());
 #endif
   }
