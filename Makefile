@@ -36,7 +36,7 @@ sanitize: .venv/$(MXNET).installed
 	    ../../$(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
 	    LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	    ../../$(PYTEST) -m "not slow and not install" -k "not gpu" $(ARGS)
+	    ../../$(PYTEST) -m "not (slow or install or gpu)" $(ARGS)
 
 # Needs clang, with its fuzzer and OpenMP.
 fuzz: $(LIBRARY)

@@ -171,15 +171,13 @@ setup(
         ],
         "examples": ["matplotlib", "scikit-learn", "tqdm"],
         "dev": [
-            *[
-                "build",
-                "clang-format==19.1.7",
-                "hypothesis",
-                "mypy",
-                "pytest",
-                "pytest-xdist",
-                "ruff==0.14.0",
-            ],
+            "build",
+            "clang-format==19.1.7",
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff==0.14.0",
             # mx.onnx fails with later versions, and this one has no wheel for Python 3.12.
             "onnx==1.13.1; python_version < '3.12'",
             "onnxruntime; python_version < '3.12'",

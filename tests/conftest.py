@@ -1,3 +1,5 @@
+import functools
+
 import mxnet_dropblock  # noqa: F401
 from mxnet_dropblock._library import WHY_PORTABLE, native
 
@@ -6,12 +8,13 @@ import pytest
 
 from helpers import HYBRIDIZE_MODES, count_gpus
 
+ON_GPU = functools.partial(pytest.param, marks=pytest.mark.gpu)
 STRATEGIES = [
     ("cpu", "avx2"),
     ("cpu", "portable"),
-    ("gpu", "auto"),
-    ("gpu", "serial"),
-    ("gpu", "small-tiles"),
+    ON_GPU(("gpu", "auto")),
+    ON_GPU(("gpu", "serial")),
+    ON_GPU(("gpu", "small-tiles")),
 ]
 
 
@@ -26,7 +29,7 @@ def context_or_skip(device):
     return mx.Context(device)
 
 
-@pytest.fixture(params=["cpu", "gpu"])
+@pytest.fixture(params=["cpu", ON_GPU("gpu")])
 def ctx(request):
     """Runs the test on each device, as the default context, from a fixed seed."""
     with context_or_skip(request.param) as context:
