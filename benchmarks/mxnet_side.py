@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import importlib.util
 import itertools
+import json
 import time
 from pathlib import Path
 from typing import Any, Callable
 
 from mxnet_dropblock import DropBlock, LinearSchedule, Schedule
+from mxnet_dropblock._library import WHY_PORTABLE
 
 import mxnet as mx
 import numpy as np
@@ -67,9 +69,8 @@ class SideBySide(gluon.HybridBlock):
 
 def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = True) -> Contestant:
     net = SideBySide(layer)
-    net.hybridize(
-        hybridize, static_alloc=True, static_shape=True, backward_bulk_size=15
-    )  # MXNet's default
+    # 15 is MXNet's default, which speed.py has changed for imperative calls.
+    net.hybridize(hybridize, static_alloc=True, static_shape=True, backward_bulk_size=15)
 
     def sweep() -> list[Any]:
         with autograd.record():
@@ -174,10 +175,10 @@ def check(work: Workload, x: Any, y: Any, head: Any = None) -> None:
 
 
 def kept_bytes(symbol: Any, work: Workload) -> int:
-    """The size of a node's second output, which is all that it keeps for backward."""
-    hidden = mx.sym.load_json(
-        symbol.tojson().replace('"heads": [[1, 0, 0]]', '"heads": [[1, 1, 0]]')
-    )
+    """The size of the last node's second output, which it keeps for backward."""
+    graph = json.loads(symbol.tojson())
+    graph["heads"][0][1] = 1
+    hidden = mx.sym.load_json(json.dumps(graph))
     (shape,), (dtype,) = hidden.infer_shape(x=work.shape)[1], hidden.infer_type(x=work.dtype)[1]
     return int(np.prod(shape)) * np.dtype(dtype).itemsize
 
@@ -220,4 +221,7 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
         check(work, x, contestants[name].sweep()[-1], head)
     data = mx.sym.var("x")
     symbols = {"ours": mx.sym.GPUDropblock(data, **work.options), "Dropout": mx.sym.Dropout(data)}
-    return timings, {name: kept_bytes(symbol, work) for name, symbol in symbols.items()}
+    kept = {name: kept_bytes(symbol, work) for name, symbol in symbols.items()}
+    if WHY_PORTABLE:
+        kept["ours"] += 2 * work.bytes  # MXNet keeps the input and the output too
+    return timings, kept
