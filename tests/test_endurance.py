@@ -100,16 +100,16 @@ def test_100000_calls_with_errors_leak_nothing(ctx):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_both_ends_of_a_tensor_just_under_the_limit(ctx, layout):
-    shape = (32767, 16, 64, 64)  # 8 GiB
-    options = dict(p=0.2, block_size=5, seed=1, layout=layout)
-    x = mx.nd.ones(shape)
-    mx.nd.GPUDropblock(x, mode="always", out=x, **options)
-    for first in (0, 16383, shape[0] - 2):
-        part = x[first : first + 2].asnumpy()
-        kept = reference.mask(part.shape, sample_offset=first, **options)
-        np.testing.assert_allclose(part, kept / 0.8, rtol=1e-3)
+def test_both_ends_of_a_tensor_just_under_the_limit(ctx):
+    x = mx.nd.empty((32767, 16, 64, 64))  # 8 GiB
+    for layout in ("NCHW", "NHWC"):  # in one test, so that two workers never hold 8 GiB each
+        options = dict(p=0.2, block_size=5, seed=1, layout=layout)
+        mx.nd.ones(x.shape, out=x)
+        mx.nd.GPUDropblock(x, mode="always", out=x, **options)
+        for first in (0, 16383, len(x) - 2):
+            part = x[first : first + 2].asnumpy()
+            kept = reference.mask(part.shape, sample_offset=first, **options)
+            np.testing.assert_allclose(part, kept / 0.8, rtol=1e-3)
     del x
     mx.nd.waitall()
     ctx.empty_cache()

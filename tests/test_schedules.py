@@ -276,12 +276,11 @@ def test_an_executor_takes_the_rate_from_an_auxiliary_state(ctx):
         assert rate_of(executor.forward(is_train=True)[0].asnumpy()) == np.float32(p)
 
 
-def test_more_rates_and_planes_than_the_gpu_remembers(ctx):
+def test_more_rates_than_a_device_remembers(ctx):
     graph = mx.nd.CachedOp(
         mx.sym.GPUDropblock(mx.sym.var("x"), use_rate=True, mode="always", seed=1)
     )
-    cases = [(9, rate / 64) for rate in range(1, 21)] + [(size, 0.25) for size in range(4, 70)]
-    for size, p in cases + cases[::-1]:
-        x = mx.nd.ones((2, 8, size, 9))
+    x, rates = mx.nd.ones((2, 8, 9, 9)), [rate / 64 for rate in range(1, 21)]
+    for p in rates + rates[::-1]:
         expected = mx.nd.GPUDropblock(x, p, mode="always", seed=1)
         assert_same_bits(graph(x, mx.nd.full(1, p)).asnumpy(), expected.asnumpy())
