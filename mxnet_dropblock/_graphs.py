@@ -66,8 +66,9 @@ def _strip(graph: Graph, is_subgraph: bool) -> None:
         if not _is_identity(node, nodes):
             continue
         data, *others = node["inputs"]
-        if node["op"].startswith(_portable.PREFIX):
-            data = nodes[data[0]]["inputs"][0]  # from before the portable form's own copy
+        # The portable form has a copy of its own, unless optimize_for has removed that.
+        if node["op"].startswith(_portable.PREFIX) and nodes[data[0]]["op"] == "_copy":
+            data = nodes[data[0]]["inputs"][0]
         replaced[index, 1] = [len(nodes), 0, 0]  # output_mask=True
         nodes.append({"op": "ones_like", "name": f"{node['name']}_mask", "inputs": [data]})
         if index not in heads and not is_subgraph:
@@ -107,7 +108,7 @@ def strip_dropblock(symbol: Any) -> Any:
 
 def _upgrade(graph: Graph, is_subgraph: bool) -> None:
     for node in graph["nodes"]:
-        if node["op"] == "GPUDropblock" and node["attrs"].get("p", "None") != "None":
+        if _operator(node) == "GPUDropblock" and node["attrs"].get("p", "None") != "None":
             node["attrs"]["keep_prob"] = node["attrs"].pop("p")
 
 
@@ -126,10 +127,15 @@ def _make_portable(graph: Graph, is_subgraph: bool) -> None:
         if node["op"] not in OPERATORS:
             continue
         # Build the portable form on variables, and then put the node's inputs in their places.
-        inputs = dict(zip(_portable.input_names(node["op"], node["attrs"]), node["inputs"]))
+        names = _portable.input_names(node["op"], node["attrs"])
+        if len(names) != len(node["inputs"]):
+            raise ValueError(
+                f"symbol: {node['name']} takes the inputs {names}, got {len(node['inputs'])}"
+            )
+        inputs = dict(zip(names, node["inputs"]))
         for name, (at, *_) in inputs.items():
-            if nodes[at]["op"] == "null" and name in _portable.SHAPES:
-                nodes[at]["attrs"].setdefault("__shape__", _portable.SHAPES[name])
+            if nodes[at]["op"] == "null":
+                nodes[at]["attrs"] = _portable.declared(name, nodes[at]["attrs"])
         variables = {name: mx.sym.var(name) for name in inputs}
         form = _portable.on_symbols(node["op"], variables, node["attrs"], node["name"])
         *parts, last = json.loads(_text_of(form))["nodes"]

@@ -16,8 +16,7 @@ from . import _registry
 from ._library import FUSED, native
 
 PREFIX = "_portable_"
-# MXNet overruns a buffer when it asks a library about an input of unknown rank.
-SHAPES = {"mask": "(-1,)", "rate": "(1,)", "share": "(1,)", "counter": "(8,)"}
+_SHAPES = {"mask": "(-1,)", "rate": "(1,)", "share": "(1,)", "counter": "(8,)"}
 _NOISE_SHAPE = (4, 4, 4)
 
 
@@ -37,6 +36,15 @@ def mode_of(operator: str, attributes: dict[str, Any]) -> str:
 def input_names(operator: str, attributes: dict[str, Any]) -> list[str]:
     settings = [name for name in ("rate", "share", "counter") if _is_set(attributes, f"use_{name}")]
     return ["data", "mask"] if operator == "DropblockDoMask" else ["data", *settings]
+
+
+def declared(key: str, attributes: dict[str, str]) -> dict[str, str]:
+    """A variable's attributes, with those that it needs to be the input `key`."""
+    if key not in _SHAPES:
+        return attributes
+    # When MXNet asks a library about an input, it overruns a buffer if the rank is unknown, and
+    # refuses an auxiliary state that is not declared dense.
+    return {"__shape__": _SHAPES[key], "__storage_type__": "0", **attributes}
 
 
 def _noise(F: Any, operator: str, attributes: dict[str, Any], **where: Any) -> Any:
@@ -79,8 +87,8 @@ def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out:
 def _input(key: str, symbol: Any, node_name: str) -> Any:
     if symbol is None:
         symbol = mx.sym.var(f"{node_name}_{key}")
-    if key in SHAPES and symbol.get_children() is None and symbol.attr("__shape__") is None:
-        symbol._set_attr(__shape__=SHAPES[key])
+    if key in _SHAPES and symbol.get_children() is None:
+        symbol._set_attr(**declared(key, symbol.list_attr()))
     return symbol
 
 

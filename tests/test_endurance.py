@@ -149,7 +149,7 @@ def test_a_hostile_symbol_file_runs_or_is_refused(ctx, operator, attributes):
     try:
         symbol = runnable(mx.sym.load_json(json.dumps(graph)))
         output = symbol.eval(ctx, x=mx.nd.ones((2, 3, 8, 8)))[0].asnumpy()
-    except mx.MXNetError as error:
+    except (mx.MXNetError, ValueError) as error:
         assert len(str(error)) < 10**6
     else:
         assert output.size <= 2 * 3 * 8 * 8 and np.isfinite(output).all()
