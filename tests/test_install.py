@@ -39,11 +39,23 @@ def make_environment(name, folder):
 
 
 @pytest.fixture(scope="module")
-def sources(tmp_path_factory):
+def repository(tmp_path_factory):
+    """The tree as it stands, committed: a checkout may have changes, or no history."""
+    folder = tmp_path_factory.mktemp("repository")
+    succeed("git", "init", folder)
+    git = ("git", "--git-dir", folder / ".git", "--work-tree", ROOT)
+    succeed(*git, "add", ".", ":(exclude,glob).*/**", cwd=ROOT)
+    succeed(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Add the tree")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory, repository):
     folder = tmp_path_factory.mktemp("dist")
     succeed(sys.executable, "-m", "build", "--outdir", folder, ROOT)  # the wheel from the sdist
     (wheel,), (sdist,) = folder.glob("*-py3-none-linux_*.whl"), folder.glob("*.tar.gz")
-    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{ROOT.as_uri()}"}
+    git = f"git+file://localhost{repository}"  # pip 23 refuses this URL without a host
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": git}
 
 
 @pytest.mark.parametrize("source", ["wheel", "wheel-mxnet-1.9.0", "sdist", "git"])
@@ -61,8 +73,8 @@ def test_the_readmes_example_runs(sources, tmp_path, name, source):
     assert list(package.parent.glob("mxnet_dropblock-*.dist-info/**/LICENSE"))
 
 
-def test_the_readmes_commands_run_in_a_clone(tmp_path, monkeypatch):
-    succeed("git", "clone", ROOT, tmp_path)
+def test_the_readmes_commands_run_in_a_clone(repository, tmp_path, monkeypatch):
+    succeed("git", "clone", repository, tmp_path)
     for name in ("MAKEFLAGS", "ARGS"):  # of the make that started this test
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k golden")
