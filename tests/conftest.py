@@ -1,4 +1,5 @@
 import functools
+import os
 
 import mxnet_dropblock  # noqa: F401
 from mxnet_dropblock._library import WHY_PORTABLE, native
@@ -36,6 +37,14 @@ def ctx(request):
         mx.random.seed(0)
         yield context
         mx.nd.waitall()
+
+
+@pytest.fixture
+def steady_generator(ctx):
+    """For tests that a call which draws nothing leaves the next draw as it was."""
+    has_several = ctx.device_type == "gpu" and os.environ.get("MXNET_GPU_PARALLEL_RAND_COPY") != "1"
+    if WHY_PORTABLE and has_several:
+        pytest.skip("each portable call takes the next generator: MXNET_GPU_PARALLEL_RAND_COPY=1")
 
 
 @pytest.fixture(params=STRATEGIES, ids="-".join)

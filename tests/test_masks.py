@@ -72,7 +72,7 @@ def test_gen_mask_takes_a_context_and_reads_no_values(ctx):
     assert_same_bits(mask.asnumpy(), PACKED)
 
 
-def test_without_a_seed_mxnets_generator_governs(ctx):
+def test_without_a_seed_mxnets_generator_governs(steady_generator):
     x, runs = array(DATA), []
     for _ in range(2):
         mx.random.seed(5)

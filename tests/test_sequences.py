@@ -144,7 +144,7 @@ def test_states_at_rate_zero_change_nothing(ctx):
     assert states.get_state() == DropBlockStates(1).get_state()
 
 
-def test_states_leave_mxnets_generator_alone_and_can_be_recorded(ctx):
+def test_states_leave_mxnets_generator_alone_and_can_be_recorded(steady_generator):
     def draw():
         return mx.nd.GPUDropblock(array(DATA), mode="always").asnumpy()
 
