@@ -40,7 +40,7 @@ def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
     partial = Path(f"{os.fspath(filename)}.{os.getpid()}.partial")
     try:
         partial.write_text(text, encoding="utf-8")
-        partial.replace(filename)
+        partial.replace(Path(filename))
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, os.fspath(filename)) from None
