@@ -114,10 +114,11 @@ def test_mxnet_finds_the_libraries_of_nvidias_packages(tmp_path):
     folder.mkdir(parents=True)
     command = ["g++", "-shared", "-xc++", "/dev/null", "-Wl,-soname,libnvToolsExt.so.1"]
     subprocess.run([*command, "-o", folder / "libnvToolsExt.so.1"], check=True)
-    (tmp_path / "mxnet.py").write_text(
-        "import ctypes, os; ctypes.CDLL('libnvToolsExt.so.1', os.RTLD_NOLOAD)\n"
-        "__version__ = '1.9.1'"
-    )
+    (tmp_path / "mxnet.py").write_text(f"""
+if "{folder}" not in open("/proc/self/maps").read():  # whatever the system has
+    raise OSError("libnvToolsExt.so.1: cannot open shared object file")
+__version__ = "1.9.1"
+""")
     script = f"""
 import runpy, sys
 sys.path.insert(0, "{tmp_path}")

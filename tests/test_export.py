@@ -129,6 +129,7 @@ def test_stripping_the_mask_output_and_the_halves():
 @pytest.mark.parametrize("route", ["export", "objects"])
 def test_onnx(tmp_path, route):
     runtime, onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx")
+    pytest.importorskip("onnx.mapping", reason="this onnx is too new for mx.onnx")
     net, model = resnet(), str(tmp_path / "net.onnx")
     expected = ready(net)
     net.export(str(tmp_path / "net"))
