@@ -93,7 +93,7 @@ def examine_packages() -> Iterator[Finding]:
 
 def examine_gpu(build: list[str], driver: Driver | None) -> Iterator[Finding]:
     """`build` is the toolkit's version, and then the architectures."""
-    toolkit, targets = build[:1], [int(number) for number in build[1:]]
+    targets = [int(number) for number in build[1:]]
     code = f"sm {', '.join(build[1:])} and PTX, from CUDA {build[0]}" if build else "none"
     yield Finding("CUDA targets", code)
     if driver is None:
@@ -103,14 +103,12 @@ def examine_gpu(build: list[str], driver: Driver | None) -> Iterator[Finding]:
     yield Finding("driver", f"for CUDA {major}.{minor}, with {len(driver.cards)} GPUs")
 
     # With a CPU build of MXNet these are moot, and otherwise the self-check confirms them.
-    needed = int(toolkit[0].split(".")[0]) if toolkit else 0
+    needed = int(build[0].split(".")[0]) if build else 0
     if driver.cards and not build:
         yield Finding("CUDA targets", f"the GPU needs nvcc: {_NVCC}; {_REBUILD}", "note")
     if driver.cards and needed > major:
         oldest = _OLDEST_DRIVERS.get(needed, "of that time")
-        text = (
-            f"CUDA {toolkit[0]} needs driver {oldest}. Or take an older nvcc: {_NVCC}; {_REBUILD}"
-        )
+        text = f"CUDA {build[0]} needs driver {oldest}. Or take an older nvcc: {_NVCC}; {_REBUILD}"
         yield Finding("driver", text, "note")
     for index, (name, card) in enumerate(driver.cards):
         subject = f"gpu({index})"

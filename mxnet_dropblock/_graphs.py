@@ -27,12 +27,13 @@ def rewrite(symbol: Any, edit: Callable[[Graph, bool], None]) -> Any:
         return graph
 
     # Loading leaves out the nodes that no output needs any more.
-    result = mx.sym.load_json(json.dumps(visit(json.loads(_text_of(symbol)), False)))
+    result = mx.sym.load_json(json.dumps(visit(_graph_of(symbol), False)))
     return result.as_np_ndarray() if isinstance(symbol, mx.sym.np._Symbol) else result
 
 
-def _text_of(symbol: Any) -> str:
-    return str(symbol.tojson(remove_amp_cast=False))
+def _graph_of(symbol: Any) -> Graph:
+    graph: Graph = json.loads(symbol.tojson(remove_amp_cast=False))
+    return graph
 
 
 def _operator(node: Node) -> str:
@@ -88,7 +89,7 @@ def _our_nodes(graph: Graph) -> list[Node]:
 
 
 def holds_dropblock(symbol: Any) -> bool:
-    return bool(_our_nodes(json.loads(_text_of(symbol))))
+    return bool(_our_nodes(_graph_of(symbol)))
 
 
 def strip_dropblock(symbol: Any) -> Any:
@@ -97,7 +98,7 @@ def strip_dropblock(symbol: Any) -> Any:
     Raises ``ValueError`` if one of them also acts outside training, as with ``mode='always'``.
     """
     stripped = rewrite(symbol, _strip)
-    left = [node["name"] for node in _our_nodes(json.loads(_text_of(stripped)))]
+    left = [node["name"] for node in _our_nodes(_graph_of(stripped))]
     if left:
         raise ValueError(
             f"cannot remove {', '.join(left)}: with mode='always', or as the source of a packed "
@@ -138,7 +139,7 @@ def _make_portable(graph: Graph, is_subgraph: bool) -> None:
                 nodes[at]["attrs"] = _portable.declared(name, nodes[at]["attrs"])
         variables = {name: mx.sym.var(name) for name in inputs}
         form = _portable.on_symbols(node["op"], variables, node["attrs"], node["name"])
-        *parts, last = json.loads(_text_of(form))["nodes"]
+        *parts, last = _graph_of(form)["nodes"]
         offset = len(nodes)
         for part in (*parts, last):
             part["inputs"] = [

@@ -60,8 +60,7 @@ def array(values, ctx=None):
 def drop(data, **options):
     """The output for a NumPy array, or for float32 ones of a shape, in training mode."""
     data = mx.nd.ones(data) if isinstance(data, tuple) else array(data)
-    with mx.autograd.train_mode():
-        return mx.nd.GPUDropblock(data, **options).asnumpy()
+    return in_training(functools.partial(mx.nd.GPUDropblock, **options), data)
 
 
 def in_training(function, *inputs):

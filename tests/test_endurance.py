@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 
+from mxnet_dropblock._library import WHY_PORTABLE
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -146,10 +148,11 @@ def test_a_hostile_symbol_file_runs_or_is_refused(ctx, operator, attributes):
         "heads": [[1, 0, 0]],
         "attrs": {"mxnet_version": ["int", 10901]},
     }
+    refusals = (mx.MXNetError, ValueError) if WHY_PORTABLE else mx.MXNetError  # as it is converted
     try:
         symbol = runnable(mx.sym.load_json(json.dumps(graph)))
         output = symbol.eval(ctx, x=mx.nd.ones((2, 3, 8, 8)))[0].asnumpy()
-    except (mx.MXNetError, ValueError) as error:
+    except refusals as error:
         assert len(str(error)) < 10**6
     else:
         assert output.size <= 2 * 3 * 8 * 8 and np.isfinite(output).all()
