@@ -43,7 +43,8 @@ fuzz: $(LIBRARY)
 	mkdir -p build/fuzz/attributes build/fuzz/states
 	clang++ -std=c++17 -O1 -g -Isrc -fopenmp -fsanitize=fuzzer,address,undefined \
 	    -fno-sanitize-recover=all tests/fuzz/attributes.cc src/core/*.cc src/cpu/*.cc \
-	    $(addprefix src/plugin/,attributes.cc calls.cc dropblock.cc inference.cc masks.cc options.cc) \
+	    $(addprefix src/plugin/,attributes.cc calls.cc dropblock.cc inference.cc masks.cc options.cc \
+	    records.cc) \
 	    -o build/fuzz/fuzz-attributes
 	cd build/fuzz && ./fuzz-attributes -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=64 \
 	    -dict=../../tests/fuzz/attributes.dict attributes

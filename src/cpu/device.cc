@@ -24,19 +24,20 @@ constexpr size_t kBypassCacheBytes = 16 << 20;
 const Kernels* BestKernels() { return Avx2Kernels() ? Avx2Kernels() : PortableKernels(); }
 std::atomic<const Kernels*> chosen_kernels{BestKernels()};
 
-// libgomp's threads do not survive a fork, and it would wait for them forever.
-bool forked = false;
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+bool one_thread = false;
+const int fork_handler = pthread_atfork(nullptr, nullptr, UseOneThread);
 
 uint32_t ThreadsFor(uint32_t cells) {
-  return forked ? 1 : Min<uint32_t>(omp_get_max_threads(), Max(cells / kCellsPerThread, 1u));
+  return one_thread ? 1 : Min<uint32_t>(omp_get_max_threads(), Max(cells / kCellsPerThread, 1u));
 }
 
-// Calls `work(part)` for each part below `parts`, on as many threads.
+// Calls `work(part)` for each part below `parts`, on as many threads. It wakes the whole team even
+// so: libgomp ends the threads that a smaller team leaves out, and MXNet's next operator would have
+// to make them again.
 template <typename Work>
 void InParallel(uint32_t parts, Work work) {
   if (parts == 1) return work(0);
-#pragma omp parallel for num_threads(parts)
+#pragma omp parallel for
   for (uint32_t part = 0; part < parts; ++part) work(part);
 }
 
@@ -55,12 +56,6 @@ double Read(Numbers numbers, int index = 0) {
   WithType(numbers.dtype,
            [&](auto type) { value = static_cast<decltype(type)*>(numbers.data)[index]; });
   return value;
-}
-
-double RateOf(const Draw& draw) {
-  if (!draw.rate_array.data) return draw.rate;
-  const double rate = Read(draw.rate_array);
-  return draw.share_array.data ? ShareOfRate(rate, Read(draw.share_array)) : ClampRate(rate);
 }
 
 uint64_t TakeKeyFromSequence(const Draw& draw) {
@@ -239,6 +234,14 @@ void Clear(void* array, size_t bytes, void*) { memset(array, 0, bytes); }
 }  // namespace
 
 const Device kDevice{Drop, Generate, Adopt, Keep, Replay, Unpack, Fetch, Clear};
+
+double RateOf(const Draw& draw) {
+  if (!draw.rate_array.data) return draw.rate;
+  const double rate = Read(draw.rate_array);
+  return draw.share_array.data ? ShareOfRate(rate, Read(draw.share_array)) : ClampRate(rate);
+}
+
+void UseOneThread() { one_thread = true; }
 
 const char* Strategy() { return chosen_kernels.load()->name; }
 

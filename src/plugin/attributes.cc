@@ -35,6 +35,11 @@ std::string Join(const Names& names) {
   return joined;
 }
 
+// MXNet's own attributes, and those by which this package marks a node.
+bool IsHidden(Text name) {
+  return name.size() > 4 && name.substr(0, 2) == "__" && name.substr(name.size() - 2) == "__";
+}
+
 template <typename T>
 std::optional<T> ParseInteger(Text text) {
   if (!text.empty() && text.back() == 'L') text.remove_suffix(1);  // Python 2's long
@@ -91,7 +96,7 @@ std::string FormatTuple(const std::vector<int64_t>& values) {
 
 template <typename Parse>
 auto AttributeReader::Read(const char* name, const char* expected, Parse parse) {
-  known_.push_back(name);
+  if (!IsHidden(name)) known_.push_back(name);
   decltype(parse(Text())) value;
   for (const auto& [key, text] : attributes_) {
     if (key != Text(name) || Trim(text) == "None") continue;
@@ -132,13 +137,15 @@ std::optional<std::vector<int64_t>> AttributeReader::Integers(
   });
 }
 
+bool AttributeReader::IsNone(const char* name) const {
+  return std::any_of(attributes_.begin(), attributes_.end(), [&](const auto& attribute) {
+    return attribute.first == name && Trim(attribute.second) == "None";
+  });
+}
+
 void AttributeReader::RefuseTheRest() const {
   for (const auto& [key, text] : attributes_) {
-    const Text name = key;
-    if (name.size() > 4 && name.substr(0, 2) == "__" && name.substr(name.size() - 2) == "__") {
-      continue;
-    }
-    if (std::find(known_.begin(), known_.end(), name) == known_.end()) {
+    if (!IsHidden(key) && std::find(known_.begin(), known_.end(), Text(key)) == known_.end()) {
       Refuse("unknown argument " + Quote(key) + " with value " + Quote(text) +
              "; the arguments are " + Join(known_));
     }

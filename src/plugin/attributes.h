@@ -30,7 +30,10 @@ class AttributeReader {
   std::optional<std::vector<int64_t>> Integers(const char* name, const char* expected,
                                                bool (*valid)(const std::vector<int64_t>&));
 
-  // Refuses any attribute that no reader asked for, except MXNet's own `__*__`.
+  // Whether it is given, as None.
+  bool IsNone(const char* name) const;
+
+  // Refuses any attribute that no reader asked for, except the hidden `__*__`.
   void RefuseTheRest() const;
 
  private:

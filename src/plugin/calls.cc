@@ -74,4 +74,14 @@ Draw DrawOf(const MaskOptions& options, const Sizes& data, const Call& call) {
   return draw;
 }
 
+double FetchRate(Draw draw, const Call& call) {
+  double copies[2], *copy = copies;
+  for (Numbers* array : {&draw.rate_array, &draw.share_array}) {
+    if (!array->data) continue;
+    DeviceOf(call).fetch(copy, array->data, SizeOf(array->dtype), call.stream);
+    array->data = copy++;
+  }
+  return cpu::RateOf(draw);
+}
+
 }  // namespace dropblock::plugin

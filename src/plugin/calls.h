@@ -22,4 +22,7 @@ Pass PassOf(const Call& call);
 // Leaves the arrays and the scratch space unset.
 Draw DrawOf(const MaskOptions& options, const Sizes& data, const Call& call);
 
+// The rate that a draw's arrays hold. This waits for the device.
+double FetchRate(Draw draw, const Call& call);
+
 }  // namespace dropblock::plugin

@@ -4,19 +4,20 @@
 #include "plugin/calls.h"
 #include "plugin/definitions.h"
 #include "plugin/inference.h"
+#include "plugin/records.h"
 
 namespace dropblock::plugin {
 namespace {
 
-// An optional input after the data, which a flag asks for.
-struct Setting {
+// An input after the data, which a flag asks for.
+struct OptionalInput {
   const char *flag, *name;
   int64_t size;
   Numbers Draw::* field;
 };
-constexpr Setting kRate{"use_rate", "rate", 1, &Draw::rate_array};
-constexpr Setting kShare{"use_share", "share", 1, &Draw::share_array};
-constexpr Setting kCounter{"use_counter", "counter", Counter::kBytes, &Draw::counter};
+constexpr OptionalInput kRate{"use_rate", "rate", 1, &Draw::rate_array};
+constexpr OptionalInput kShare{"use_share", "share", 1, &Draw::share_array};
+constexpr OptionalInput kCounter{"use_counter", "counter", Counter::kBytes, &Draw::counter};
 
 class Forward : public Operator {
  public:
@@ -26,24 +27,34 @@ class Forward : public Operator {
         normalize_(ReadNormalize(reader)),
         output_mask_(reader.Flag("output_mask").value_or(false)),
         output_state_(reader.Flag("output_state").value_or(false)),
-        auxiliary_(reader.Flag("auxiliary_rate").value_or(true)) {
-    for (const Setting* setting : {&kRate, &kShare, &kCounter}) {
-      if (reader.Flag(setting->flag).value_or(false)) settings_.push_back(setting);
+        auxiliary_(reader.Flag("auxiliary_rate").value_or(true)),
+        first_call_(reader.Unsigned("first_call")),
+        revision_(reader.Unsigned("__revision__").value_or(0)) {
+    for (const OptionalInput* input : {&kRate, &kShare, &kCounter}) {
+      if (reader.Flag(input->flag).value_or(false)) optional_inputs_.push_back(input);
     }
     reader.RefuseTheRest();
-    if (Uses(kRate) && options_.amount.IsGiven()) {
+    // A layer's node keeps a rate input that it no longer reads, as checkpoints hold that too.
+    const bool is_layer = reader.Unsigned("__layer__").has_value();
+    if (Uses(kRate) && options_.amount.IsGiven() && !is_layer) {
       Refuse("use_rate=True takes the rate from an input, but got " + options_.amount.Describe() +
              " as well");
     }
     if (Uses(kShare) && !Uses(kRate)) Refuse("use_share=True needs use_rate=True");
     if (Uses(kCounter) && !options_.seed) Refuse("use_counter=True needs a seed");
-    options_.amount.WarnIfHigh();
+    if (first_call_ && (!options_.seed || Uses(kCounter))) {
+      Refuse("first_call=" + std::to_string(*first_call_) + " needs a seed, and no use_counter");
+    }
+    if (!is_layer) options_.amount.WarnIfHigh();
+
+    if (const auto number = reader.Unsigned("__record__")) record_ = Record::Find(*number);
+    if (first_call_ && !record_) record_ = OwnRecord();
   }
 
   std::vector<std::string> Inputs() const override {
     static const std::vector<std::string> plain{"data"};
     std::vector<std::string> names = plain;
-    for (const Setting* setting : settings_) names.push_back(setting->name);
+    for (const OptionalInput* input : optional_inputs_) names.push_back(input->name);
     return names;
   }
 
@@ -55,31 +66,29 @@ class Forward : public Operator {
 
   bool HasAuxiliaryInputs() const override { return auxiliary_; }
   uint32_t HiddenOutputs() const override { return !output_state_; }
-  // With a seed they go unused, but they still keep calls in order where MXNet does not know that
-  // a counter is written. They also keep it from capturing the call in a CUDA graph, which it could
-  // replay on another stream than the one whose workspace the call holds.
-  bool NeedsGenerators() const override { return MayDrop(); }
-  bool NeedsScratch() const override { return options_.MayNeedScratch(); }
+  bool NeedsGenerators() const override { return MayDrop() && !options_.seed; }
+  bool NeedsScratch() const override { return record_ || options_.MayNeedScratch(); }
+  Record* Follows() const override { return record_.get(); }
 
   bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const override {
-    for (size_t i = 0; i < settings_.size(); ++i) {
-      Unify(settings_[i]->name, inputs[i + 1], Sizes{settings_[i]->size});
+    for (size_t i = 0; i < optional_inputs_.size(); ++i) {
+      Unify(optional_inputs_[i]->name, inputs[i + 1], Sizes{optional_inputs_[i]->size});
     }
     Shape& data = inputs[0];
-    if (data) options_.CheckRank(*data);
+    if (data) CheckRank(*data);
     for (size_t i = 0; i + 1 < outputs.size(); ++i) data = Unify("out", outputs[i], data);
     std::fill(outputs.begin(), outputs.end() - 1, data);
     if (!data) return false;
-    options_.CheckRank(*data);
+    CheckRank(*data);
     if (!IsKnown(*data)) return false;
     Unify("state", outputs.back(), StateShape(*data, PerSample()));
     return true;
   }
 
   bool InferTypes(std::vector<int>& inputs, std::vector<int>& outputs) const override {
-    for (size_t i = 0; i < settings_.size(); ++i) {
+    for (size_t i = 0; i < optional_inputs_.size(); ++i) {
       if (inputs[i + 1] == kUnknownType) inputs[i + 1] = int(DType::kFloat32);
-      RequireFloat(settings_[i]->name, inputs[i + 1]);
+      RequireFloat(optional_inputs_[i]->name, inputs[i + 1]);
     }
     return InferPassTypes(inputs[0], outputs);
   }
@@ -90,8 +99,8 @@ class Forward : public Operator {
     if (!state) return;
     // An output that nothing reads still has memory, so it is written all the same.
     const Pass pass = PassOf(call);
-    if (MayDrop() && (always_ || call.training)) {
-      device.drop(CompleteDraw(call), *state, pass, call.stream);
+    if (const auto draw = call.view ? DrawByRecord(call) : DrawByAttributes(call)) {
+      device.drop(*draw, *state, pass, call.stream);
     } else {
       device.keep(*state, pass, call.stream);
     }
@@ -105,18 +114,60 @@ class Forward : public Operator {
   }
 
  private:
-  bool Uses(const Setting& setting) const {
-    return std::count(settings_.begin(), settings_.end(), &setting);
+  bool Uses(const OptionalInput& input) const {
+    return std::count(optional_inputs_.begin(), optional_inputs_.end(), &input);
   }
-  bool MayDrop() const { return Uses(kRate) || options_.amount.Rate() > 0; }
+  bool MayDrop() const { return record_ || Uses(kRate) || options_.amount.Rate() > 0; }
   bool PerSample() const { return normalize_ == Normalize::kSample; }
 
-  Draw CompleteDraw(const Call& call) const {
-    Draw draw = DrawOf(options_, call.inputs[0].sizes, call);
-    draw.normalize = normalize_;
-    for (size_t i = 0; i < settings_.size(); ++i) {
-      draw.*settings_[i]->field = {call.inputs[i + 1].data, DType(call.inputs[i + 1].type)};
+  void CheckRank(const Sizes& data) const {
+    record_ ? options_.WithBlock(record_->Newest().block).CheckRank(data)
+            : options_.CheckRank(data);
+  }
+
+  // A seeded sequence needs its count, also where the Python package has given the node no record.
+  std::shared_ptr<Record> OwnRecord() const {
+    const auto record = std::make_shared<Record>();
+    record->Assign({options_.amount.Rate(), revision_, always_, options_.block}, nullptr);
+    record->SetProgress({*first_call_, {}, {}, {}, true});
+    return record;
+  }
+
+  // These two return nothing for a call that drops nothing.
+  std::optional<Draw> DrawByAttributes(const Call& call) const {
+    if (!MayDrop() || !(always_ || call.training)) return {};
+    return CompleteDraw(options_, call);
+  }
+
+  std::optional<Draw> DrawByRecord(const Call& call) const {
+    const RecordView::Values values = call.view->Read();
+    record_->SeeShape(call.inputs[0].sizes);
+    if (!values.always && !call.training) return {};
+    const MaskOptions options = options_.WithBlock(values.block);
+    options.CheckRank(call.inputs[0].sizes);  // the block may be newer than the graph's shapes
+    Draw draw = CompleteDraw(options, call);
+
+    // A rate input counts until p is next assigned. It can stay on a GPU if no sequence or
+    // schedule needs it here.
+    const bool from_input = draw.rate_array.data && values.revision == revision_;
+    if (!from_input || !call.on_gpu || first_call_ || values.share) {
+      draw.rate = from_input ? FetchRate(draw, call) : values.p;
+      draw.rate_array = draw.share_array = {};
+      if (values.share) draw.rate = ShareOfRate(draw.rate, *values.share);
+      if (draw.rate == 0) return {};
     }
+    const RecordView::Place place = call.view->TakePlace();
+    if (first_call_) draw.seed = SequenceKey(draw.seed, place.call, place.replica, draw.rank);
+    return draw;
+  }
+
+  Draw CompleteDraw(const MaskOptions& options, const Call& call) const {
+    Draw draw = DrawOf(options, call.inputs[0].sizes, call);
+    draw.normalize = normalize_;
+    for (size_t i = 0; i < optional_inputs_.size(); ++i) {
+      draw.*optional_inputs_[i]->field = {call.inputs[i + 1].data, DType(call.inputs[i + 1].type)};
+    }
+    if (options.amount.IsGiven()) draw.rate_array = draw.share_array = {};
     if (const size_t bytes = draw.ScratchBytes()) {
       draw.scratch = static_cast<uint32_t*>(call.scratch(bytes));
     }
@@ -127,7 +178,10 @@ class Forward : public Operator {
   const bool always_;
   const Normalize normalize_;
   const bool output_mask_, output_state_, auxiliary_;
-  std::vector<const Setting*> settings_;
+  const std::optional<uint64_t> first_call_;  // makes the seed that of a sequence, from this call
+  const uint64_t revision_;                   // the record's, when the node was made
+  std::vector<const OptionalInput*> optional_inputs_;
+  std::shared_ptr<Record> record_;
 };
 
 // Reads no mode and no rate: the state alone says what forward did.
@@ -201,7 +255,8 @@ const Definition& DropblockDefinition() {
            "For symbols: read p from an auxiliary state of shape (1,), given as rate=symbol."},
       },
       Parse<Forward>,
-      Gradient::kFromState};
+      Gradient::kFromState,
+      true};
   return definition;
 }
 

@@ -1,4 +1,6 @@
 // The library's entry points: MXNet's, through lib_api, and the Python package's.
+#include <dlfcn.h>
+
 #include "cpu/device.h"
 #include "cuda/device.h"
 #include "plugin/calls.h"
@@ -15,6 +17,18 @@
 #undef _opCallMutateInputs
 
 using namespace dropblock;
+
+namespace {
+
+// Whether this process was forked after MXNet was loaded, even if before this library was.
+bool MxnetWasForked() {
+  void* mxnet = dlopen("libmxnet.so", RTLD_LAZY | RTLD_NOLOAD);
+  const auto get = (void* (*)())dlsym(mxnet, "_ZN5mxnet18LibraryInitializer3GetEv");
+  const auto ask = (bool (*)(void*))dlsym(mxnet, "_ZNK5mxnet18LibraryInitializer10was_forkedEv");
+  return get && ask && ask(get());
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -35,6 +49,7 @@ const char* DropblockWhyPortable() {
 
 // MXLoadLib's first call.
 mxnet::ext::MXReturnValue initialize(int) {
+  if (MxnetWasForked()) cpu::UseOneThread();
   if (_opRegSize() == 0) {
     plugin::RegisterPortableOperators();
     plugin::RegisterPlaceholders();
@@ -77,6 +92,8 @@ const char* DropblockHelp(const char* name) {
 void DropblockSetWarningHandler(void (*handler)(const char*)) {
   plugin::SetWarningHandler(handler);
 }
+
+void DropblockSetCurrentCpuGetter(int (*current)()) { plugin::SetCurrentCpuGetter(current); }
 
 void DropblockSetProcessIdentity(uint32_t rank, uint64_t lineage) {
   plugin::SetProcessIdentity(rank, lineage);

@@ -78,7 +78,9 @@ class DoMask : public Operator {
   std::vector<std::string> Inputs() const override { return {"data", "mask"}; }
   std::vector<std::string> Outputs() const override { return {"output", "state"}; }
   uint32_t HiddenOutputs() const override { return 1; }
-  bool NeedsGenerators() const override { return true; }  // against CUDA graphs, as in GPUDropblock
+  // They go unused, but keep MXNet from capturing the call in a CUDA graph, which it could replay
+  // on another stream than the one whose workspace the call holds.
+  bool NeedsGenerators() const override { return true; }
 
   bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const override {
     const Shape& data = inputs[0] = Unify("out", outputs[0], inputs[0]);

@@ -17,6 +17,9 @@ constexpr int kUnknownType = -1;
 
 enum class Request { kNothing, kWrite, kWriteInPlace, kAdd };  // numbered as in MXNet
 
+class Record;
+class RecordView;
+
 struct Array {
   void* data;
   Sizes sizes;
@@ -33,6 +36,7 @@ struct Call {
   std::function<void*(size_t bytes)> scratch;
   std::vector<Array> inputs, outputs;
   std::vector<Request> requests;
+  RecordView* view;  // of the operator's record on this context, if it has one
 };
 
 // An operator with its attributes parsed. Errors are thrown as std::exception.
@@ -49,6 +53,8 @@ class Operator {
   virtual bool WorksInPlace() const { return true; }
   virtual bool NeedsGenerators() const { return false; }
   virtual bool NeedsScratch() const { return false; }
+  // What the node follows, in place of some of its attributes.
+  virtual Record* Follows() const { return nullptr; }
 
   // These fill in what they can, and return whether all is known.
   virtual bool InferShapes(std::vector<Shape>& inputs, std::vector<Shape>& outputs) const = 0;
@@ -76,6 +82,7 @@ struct Definition {
   std::vector<Argument> arguments;  // in the order of Python's positional arguments
   std::shared_ptr<const Operator> (*parse)(const Attributes& attributes);
   Gradient gradient;
+  bool is_stateful = false;  // as it must be, to follow a record
 };
 
 template <typename Kind>

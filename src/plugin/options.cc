@@ -32,6 +32,13 @@ bool AreAxes(const Sizes& axes, int rank) {
                      [&](int64_t axis) { return axis >= -rank && axis < rank; });
 }
 
+// None means the default, but here it reads like "none at all".
+void WarnOnceIfNone(const AttributeReader& reader, const char* name, const char* meaning,
+                    std::atomic_flag& warned) {
+  if (!reader.IsNone(name) || warned.test_and_set()) return;
+  warning_handler.load()((std::string(name) + "=None means " + meaning).c_str());
+}
+
 }  // namespace
 
 void SetWarningHandler(void (*handler)(const char*)) { warning_handler = handler; }
@@ -64,10 +71,15 @@ bool ReadAlways(AttributeReader& reader, bool otherwise) {
 }
 
 Normalize ReadNormalize(AttributeReader& reader) {
+  static std::atomic_flag warned = ATOMIC_FLAG_INIT;
+  WarnOnceIfNone(reader, "normalize", "'batch'; for no scaling, pass normalize='none'", warned);
   return Normalize(reader.Choice("normalize", {"batch", "sample", "expected", "none"}).value_or(0));
 }
 
 MaskOptions::MaskOptions(AttributeReader& reader) : amount(reader) {
+  static std::atomic_flag warned[] = {ATOMIC_FLAG_INIT, ATOMIC_FLAG_INIT};
+  WarnOnceIfNone(reader, "block_size", "3; to drop nothing, pass p=0", warned[0]);
+  WarnOnceIfNone(reader, "calibrate", "True; for the paper's formula, pass False", warned[1]);
   block = reader.Integers("block_size", "a positive integer, or one per spatial axis", IsBlock)
               .value_or(Sizes{3});
   shared_axes = reader
@@ -95,6 +107,12 @@ void MaskOptions::CheckRank(const Sizes& sizes) const {
     mismatch("block_size=" + FormatTuple(block));
   }
   if (!AreAxes(shared_axes, rank)) mismatch("axes=" + FormatTuple(shared_axes));
+}
+
+MaskOptions MaskOptions::WithBlock(const Sizes& other) const {
+  MaskOptions options = *this;
+  options.block = other;
+  return options;
 }
 
 bool MaskOptions::ChannelsLast() const { return layout >= 3; }

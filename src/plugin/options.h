@@ -33,6 +33,8 @@ struct MaskOptions {
   // `sizes` must have passed CheckRank, and hold a cell.
   Tensor Describe(const Sizes& sizes) const;
 
+  MaskOptions WithBlock(const Sizes& other) const;
+
   bool ChannelsLast() const;
   // Whether a Draw may, whatever the shape.
   bool MayNeedScratch() const;
@@ -46,7 +48,7 @@ struct MaskOptions {
   uint64_t sample_offset;
 };
 
-// Where the one warning about a high `p` goes. By default it is printed.
+// Where warnings go. By default they are printed.
 void SetWarningHandler(void (*handler)(const char* message));
 
 // For the operators' help.

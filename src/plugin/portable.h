@@ -12,4 +12,7 @@ void RegisterPortableOperators();
 // with the call that converts it. CompleteRegistration makes them the real ones.
 void RegisterPlaceholders();
 
+// lib_api calls every CPU context cpu(0). `current` gives the calling thread's own number.
+void SetCurrentCpuGetter(int (*current)());
+
 }  // namespace dropblock::plugin

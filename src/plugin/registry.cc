@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "plugin/definitions.h"
+#include "plugin/engine_queue.h"
 #include "plugin/inference.h"
 #include "plugin/wheel_check.h"
 
@@ -173,9 +174,8 @@ Array ArrayOf(const NDArray& array) {
 }
 
 template <typename Theirs>
-void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& context,
-             const std::vector<Theirs>& inputs, const std::vector<Request>& requests,
-             const std::vector<Theirs>& outputs) {
+Call CallOf(const OpContext& context, const std::vector<Theirs>& inputs,
+            const std::vector<Request>& requests, const std::vector<Theirs>& outputs) {
   // A gradient may be added to one that a convolution left in oneDNN's layout. On the way to a
   // TBlob, a static graph would swap that for an unfilled buffer, and so lose the sum so far.
   if constexpr (std::is_same_v<Theirs, NDArray>) {
@@ -189,8 +189,8 @@ void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& cont
   };
   Call call{};
   call.training = context.is_train;
-  call.on_gpu = context.run.device_type == kGpu;
-  call.device = context.run.device_id;
+  call.on_gpu = context.run.context.device_type == kGpu;
+  call.device = context.run.context.device_id;
   call.stream = call.on_gpu ? *context.run.stream : nullptr;
   call.inputs = read(inputs);
   call.outputs = read(outputs);
@@ -201,7 +201,44 @@ void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& cont
       call.scratch = [&resource](size_t bytes) { return Mxnet().get_space(&resource, bytes); };
     }
   }
-  OperatorOf(self, attrs)->Run(call);
+  return call;
+}
+
+template <typename Theirs>
+void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& context,
+             const std::vector<Theirs>& inputs, const std::vector<Request>& requests,
+             const std::vector<Theirs>& outputs) {
+  OperatorOf(self, attrs)->Run(CallOf(context, inputs, requests, outputs));
+}
+
+// MXNet makes one for each call, or just one for a node of a static graph or an executor.
+struct NodeState : OpState {
+  Parsed op;
+  std::shared_ptr<RecordView> view;
+  std::shared_ptr<CallQueue> queue;
+};
+
+std::shared_ptr<OpState> CreateState(const Function& self, const NodeAttrs& attrs, Context context,
+                                     const std::vector<TShape>&, const std::vector<int>&) {
+  const auto state = std::make_shared<NodeState>();
+  state->op = OperatorOf(self, attrs);
+  state->queue = EngineQueue::OfThisThread(context);
+  if (Record* record = state->op->Follows()) {
+    state->view =
+        record->ViewOn(KeyOf(context.device_type == kGpu, context.device_id), state->queue);
+    state->queue = state->view->Queue();
+  }
+  state->variable = static_cast<const EngineQueue&>(*state->queue).Variable();
+  return state;
+}
+
+void ComputeWithState(const Function&, const std::shared_ptr<OpState>& theirs,
+                      const OpContext& context, const std::vector<TBlob>& inputs,
+                      const std::vector<Request>& requests, const std::vector<TBlob>& outputs) {
+  const auto& state = static_cast<const NodeState&>(*theirs);
+  Call call = CallOf(context, inputs, requests, outputs);
+  call.view = state.view.get();
+  state.op->Run(call);
 }
 
 // An executor that mirrors a node runs it again for backward, and so would draw another mask.
@@ -280,9 +317,15 @@ void CompleteRegistration(const Definition& definition) {
   set(api.set_infer_shape, "FInferShape", kNamed<InferShapes>);
   set(api.set_infer_type, "FInferType", kNamed<InferTypes>);
   set(api.set_infer_storage, "FInferStorageType", InferStorage);
-  set(api.set_compute, "FCompute<cpu>", kNamed<Compute<TBlob>>);
-  set(api.set_compute, "FCompute<gpu>", kNamed<Compute<TBlob>>);
-  set(api.set_compute_arrays, "FComputeEx<cpu>", kNamed<Compute<NDArray>>);
+  if (definition.is_stateful) {
+    set(api.set_create_state, "FCreateOpState", CreateState);
+    set(api.set_stateful_compute, "FStatefulCompute<cpu>", kNamed<ComputeWithState>);
+    set(api.set_stateful_compute, "FStatefulCompute<gpu>", kNamed<ComputeWithState>);
+  } else {
+    set(api.set_compute, "FCompute<cpu>", kNamed<Compute<TBlob>>);
+    set(api.set_compute, "FCompute<gpu>", kNamed<Compute<TBlob>>);
+    set(api.set_compute_arrays, "FComputeEx<cpu>", kNamed<Compute<NDArray>>);
+  }
 
   // MXNet generates the Python functions and their help from these.
   op->description = definition.description;

@@ -142,10 +142,33 @@ struct NDArray {
   TBlob blob;  // valid after set_blob
 };
 
-enum DeviceType { kGpu = 2 };
+enum DeviceType { kCpu = 1, kGpu = 2 };
 enum StorageType { kUnknownStorage = -1, kDenseStorage = 0 };
 enum DispatchMode { kUnknownDispatch = -1, kFCompute, kFComputeEx, kFComputeFallback };
 enum ResourceType { kTempSpace = 1, kParallelRandom = 2 };
+
+enum OperationKind { kNoSkip = 7 };  // FnProperty
+
+struct Context {
+  DeviceType device_type;
+  int32_t device_id;
+};
+
+struct Engine {
+  // The first of its virtual functions.
+  struct Functions {
+    void *notify_shutdown, *stop, *start;
+    void* (*new_variable)(Engine*);
+  } const* functions;
+
+  void* NewVariable() { return functions->new_variable(this); }
+};
+
+// What an OpStatePtr points to. Each call with the state writes the variable.
+struct OpState {
+  void* variable;
+  void* state;
+};
 
 struct Resource {
   ResourceType type;
@@ -157,8 +180,7 @@ struct Resource {
 struct OpContext {
   bool need_grad, is_train;
   struct {
-    DeviceType device_type;
-    int32_t device_id;
+    Context context;
     void** stream;  // an mshadow::Stream<gpu> begins with its cudaStream_t
     void* aux_stream;
     bool is_bulk;
@@ -178,11 +200,17 @@ struct Api {
   using SetAttr = void (*)(Op*, const std::string& name, const Function& value, int priority);
   SetAttr set_count, set_names, set_indices, set_pairs, set_resources, set_gradient;
   SetAttr set_infer_shape, set_infer_type, set_infer_storage, set_compute, set_compute_arrays;
+  SetAttr set_create_state, set_stateful_compute;
 
   void* (*get_space)(const Resource*, size_t bytes);
   void (*allocate)(const NDArray*);
   void (*set_blob)(const NDArray*);
   void (*leave_onednn_layout)(void* chunk);  // null in builds without oneDNN
+
+  Engine* (*get_engine)();
+  int (*push)(void (*run)(void* run_context, void* data), void* data, void (*free)(void* data),
+              const Context*, void** read, int reads, void** written, int writes,
+              const OperationKind*, int priority, const char* name);
 
   int (*get_version)(int* version);
   int (*get_op)(const char* name, Op** op);
@@ -212,6 +240,14 @@ struct Api {
     setter(set_compute_arrays,
            "vRKNS_9NodeAttrsERKN5mxnet9OpContextERKSt6vectorINS6_7NDArrayESaISB_EERKSA_INS6_"
            "9OpReqTypeESaISG_EESF_");
+    setter(set_create_state,
+           "N5mxnet10OpStatePtrERKNS_9NodeAttrsENS3_7ContextERKSt6vectorINS3_6TShapeESaISA_EERKS9_"
+           "IiSaIiEE");
+    setter(set_stateful_compute,
+           "vRKN5mxnet10OpStatePtrERKNS3_9OpContextERKSt6vectorINS3_5TBlobESaISB_EERKSA_INS3_"
+           "9OpReqTypeESaISG_EESF_");
+    bind(get_engine, "_ZN5mxnet6Engine3GetEv");
+    bind(push, "MXEnginePushSync");
     bind(get_space, "_ZNK5mxnet8Resource18get_space_internalEm");
     bind(allocate, "_ZNK5mxnet7NDArray13CheckAndAllocEv");
     bind(set_blob, "_ZNK5mxnet7NDArray8SetTBlobEv");
