@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from mxnet_dropblock import DropBlock, LinearSchedule, Schedule
-from mxnet_dropblock._library import WHY_PORTABLE
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
 import numpy as np
@@ -101,8 +101,8 @@ def scheduled_steps(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
     }
 
 
-def time_schedule_steps() -> dict[int, list[float]]:
-    """By the number of layers: microseconds of Python in a step, and in the write that follows."""
+def time_schedule_steps() -> dict[int, float]:
+    """By the number of layers: microseconds of Python in a step."""
     medians, x = {}, mx.nd.ones((1, 1, 8, 8))
     for layers in (1, 40):
         schedule, net, times = LinearSchedule(10**6), gluon.nn.HybridSequential(), []
@@ -112,10 +112,8 @@ def time_schedule_steps() -> dict[int, list[float]]:
         for _ in range(2000):
             start = time.perf_counter()
             schedule.step()
-            stepped = time.perf_counter()
-            schedule._share.array_on(x.ctx)
-            times.append([stepped - start, time.perf_counter() - stepped])
-        medians[layers] = (1e6 * np.median(times, 0)).tolist()
+            times.append(time.perf_counter() - start)
+        medians[layers] = 1e6 * float(np.median(times))
     return medians
 
 

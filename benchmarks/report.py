@@ -211,10 +211,10 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
         ),
         table(
             "A schedule's step",
-            "Median microseconds of Python, in a loop. The target for a step is 100. The next\n"
-            "call on each context queues one write of the new share.",
-            ["layers", "step", "write"],
-            ([layers, *map(round, times)] for layers, times in results["schedule_steps"].items()),
+            "Median microseconds of Python, in a loop, with the change queued on one context. The\n"
+            "target is 100.",
+            ["layers", "step"],
+            ([layers, round(time)] for layers, time in results["schedule_steps"].items()),
         ),
         table(
             "Ten times the cells",

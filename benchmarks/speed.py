@@ -20,7 +20,7 @@ os.environ["MXNET_GPU_WORKER_NTHREADS"] = os.environ["MXNET_GPU_COPY_NTHREADS"] 
 os.environ["MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN_BWD"] = "0"
 os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
 
-from mxnet_dropblock._library import WHY_PORTABLE, native
+from mxnet_dropblock._runtime.library import WHY_PORTABLE, native
 
 import mxnet as mx
 from tqdm import tqdm

@@ -1,12 +1,15 @@
-"""Train a small hybridized CNN with DropBlock, and save a picture of the blocks that it drops."""
+"""Train a small hybridized CNN with DropBlock, and save a picture of the blocks that it drops.
+
+The rate rises on a schedule. With --checkpoint, a run that was stopped carries on.
+"""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
-from mxnet_dropblock import DropBlock
+from mxnet_dropblock import DropBlock, LinearSchedule, describe_dropblock, load_state, save_state
 
 import mxnet as mx
 import numpy as np
@@ -29,29 +32,69 @@ def convolutions(*widths: int) -> nn.HybridSequential:
     return stage
 
 
-def build_net(classes: int, **dropblock: Any) -> nn.HybridSequential:
+def build_net(classes: int, seed: int = 0, **dropblock: Any) -> nn.HybridSequential:
     net = nn.HybridSequential()
-    net.add(convolutions(16, 32), DropBlock(**dropblock), nn.MaxPool2D())
-    net.add(convolutions(64), DropBlock(**dropblock), nn.MaxPool2D())
+    net.add(convolutions(16, 32), DropBlock(seed=2 * seed, **dropblock), nn.MaxPool2D())
+    net.add(convolutions(64), DropBlock(seed=2 * seed + 1, **dropblock), nn.MaxPool2D())
     net.add(nn.Dense(classes))
     return net
 
 
-def train(net: gluon.Block, split: images.Split, epochs: int, ctx: mx.Context) -> None:
-    batches = max(len(split.labels) // BATCH_SIZE, 1)
-    trainer = make_trainer(net, epochs * batches, LEARNING_RATE)
+def save_checkpoint(folder: Path, net: gluon.Block, trainer: gluon.Trainer) -> None:
+    folder.mkdir(exist_ok=True)
+    net.save_parameters(str(folder / "net.params"))
+    trainer.save_states(str(folder / "trainer.states"))
+    save_state(net, folder / "dropblock.json")
+
+
+def load_checkpoint(folder: Path, net: gluon.Block, trainer: gluon.Trainer) -> None:
+    net.load_parameters(str(folder / "net.params"))
+    trainer.load_states(str(folder / "trainer.states"))
+    load_state(net, folder / "dropblock.json")
+
+
+def train_an_epoch(
+    net: gluon.Block, trainer: gluon.Trainer, split: images.Split, batches: Any, ctx: mx.Context
+) -> Iterator[float]:
+    """Yields the loss of each batch."""
     cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
-    with tqdm(total=epochs * batches, desc=f"training on {ctx}", unit="batch") as progress:
-        for _ in range(epochs):
-            order = np.random.permutation(len(split.labels))[: batches * BATCH_SIZE]
-            for chosen in np.split(order, batches):
-                x, labels = to_input(split.images[chosen], ctx), split.labels[chosen]
-                with autograd.record():
-                    loss = cross_entropy(net(x), mx.nd.array(labels, ctx))
-                loss.backward()
-                trainer.step(len(chosen))
-                progress.set_postfix(loss=f"{loss.asnumpy().mean():.3f}", refresh=False)
-                progress.update()
+    for chosen in batches:
+        x, labels = to_input(split.images[chosen], ctx), split.labels[chosen]
+        with autograd.record():
+            loss = cross_entropy(net(x), mx.nd.array(labels, ctx))
+        loss.backward()
+        trainer.step(len(chosen))
+        yield loss.asnumpy().mean()
+
+
+def train(
+    net: gluon.Block,
+    split: images.Split,
+    epochs: int,
+    ctx: mx.Context,
+    seed: int = 0,
+    checkpoint: Path | None = None,
+    stop_after: int | None = None,
+) -> None:
+    steps = max(len(split.labels) // BATCH_SIZE, 1)  # in an epoch
+    trainer = make_trainer(net, epochs * steps, LEARNING_RATE)
+    schedule = LinearSchedule(epochs * steps)
+    net[1].schedule = net[4].schedule = schedule
+    schedule.follow(trainer)
+    if checkpoint and (checkpoint / "dropblock.json").exists():
+        load_checkpoint(checkpoint, net, trainer)
+        print(f"resuming after epoch {schedule.position // steps}")
+
+    left = range(schedule.position // steps, min(stop_after or epochs, epochs))
+    with tqdm(total=len(left) * steps, desc=f"training on {ctx}", unit="batch") as bar:
+        for epoch in left:
+            order = np.random.RandomState([seed, epoch]).permutation(len(split.labels))
+            batches = np.split(order[: steps * BATCH_SIZE], steps)
+            for loss in train_an_epoch(net, trainer, split, batches, ctx):
+                bar.set_postfix(loss=f"{loss:.3f}", rate=f"{net[1].rate:.3f}", refresh=False)
+                bar.update()
+            if checkpoint:
+                save_checkpoint(checkpoint, net, trainer)
 
 
 def save_picture(net: nn.HybridSequential, x: mx.nd.NDArray, path: Path) -> None:
@@ -60,7 +103,7 @@ def save_picture(net: nn.HybridSequential, x: mx.nd.NDArray, path: Path) -> None
     with autograd.train_mode():
         dropped = net[1](mx.nd.ones_like(features)).asnumpy() == 0
     figure = Figure(figsize=(9, 1.1 * len(x) + 0.5), layout="constrained")
-    figure.suptitle(f"Images, and their feature maps under {net[1]}")
+    figure.suptitle(f"Images, and their feature maps under DropBlock at rate {net[1].rate:g}")
     rows = figure.subplots(len(x), 9, squeeze=False)
     for axes, image, maps, zeros in zip(rows, x.asnumpy(), features.asnumpy(), dropped):
         axes[0].imshow((image.transpose(1, 2, 0).squeeze() + 1) / 2, cmap="gray_r")
@@ -81,20 +124,24 @@ def main() -> None:
     add_device_option(parser)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=new_file, default="dropped-blocks.png")
+    parser.add_argument("--checkpoint", type=new_file, help="a folder to save to and resume from")
+    parser.add_argument("--stop-after", type=positive, metavar="EPOCH", help="stop early")
     args = parser.parse_args()
+    args.epochs = args.epochs or (30 if args.data == "digits" else 3)
 
     mx.random.seed(args.seed)
-    np.random.seed(args.seed)
     try:
         training, test = images.load(args.data)
-        net = build_net(int(training.labels.max()) + 1, p=args.p, block_size=args.block_size)
+        classes = int(training.labels.max()) + 1
+        net = build_net(classes, args.seed, p=args.p, block_size=args.block_size)
     except (images.DataError, ValueError) as error:
         parser.error(str(error))
     ctx = args.device
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)
 
-    train(net, training, args.epochs or (30 if args.data == "digits" else 3), ctx)
+    train(net, training, args.epochs, ctx, args.seed, args.checkpoint, args.stop_after)
+    print(describe_dropblock(net))
     print(f"test accuracy: {accuracy(net, test, ctx):.2%} on {len(test.labels)} images")
     save_picture(net, to_input(test.images[:4], ctx), args.picture)
     print(f"saved {args.picture}")

@@ -5,28 +5,33 @@ Importing this package creates the operators ``GPUDropblock`` (also named ``Drop
 layer, and `add_dropblock` puts it into an existing network.
 """
 
-from ._environment import is_running_doctor as _is_running_doctor
+from ._runtime.environment import is_running_doctor as _is_running_doctor
 
 if not _is_running_doctor():
     # The library comes first, as it imports MXNet.
-    from . import _library  # noqa: F401
+    from ._runtime import library as _library  # noqa: F401
 
     # isort: split
-    from . import _dictionaries  # noqa: F401
-    from ._export import export_without_dropblock
-    from ._graphs import portable_symbol, strip_dropblock, upgrade_symbol
-    from ._layer import DropBlock
-    from ._masks import gen_mask, pack_mask, unpack_mask
-    from ._networks import add_dropblock, replace_gluoncv_dropblock
-    from ._resume import load_state, save_state
-    from ._schedules import (
+    from . import _patches  # noqa: F401
+    from ._gluon.layer import DropBlock
+    from ._gluon.schedules import (
         CompoundSchedule,
         CosineSchedule,
         LinearSchedule,
         Schedule,
         ScheduleHandler,
     )
-    from ._streams import DropBlockStates
+    from ._graph.portable_form import portable_symbol
+    from ._graph.stripping import strip_dropblock
+    from ._graph.upgrading import upgrade_symbol
+    from ._legacy.checkpoints import upgrade_checkpoint
+    from ._networks.adding import add_dropblock, remove_dropblock, replace_gluoncv_dropblock
+    from ._networks.describing import describe_dropblock
+    from ._networks.exporting import export_without_dropblock
+    from ._networks.finding import dropblock_layers
+    from ._networks.resuming import load_state, save_state
+    from ._ops.masks import gen_mask, pack_mask, unpack_mask
+    from ._ops.streams import DropBlockStates
 
 __all__ = [
     "CompoundSchedule",
@@ -37,14 +42,18 @@ __all__ = [
     "Schedule",
     "ScheduleHandler",
     "add_dropblock",
+    "describe_dropblock",
+    "dropblock_layers",
     "export_without_dropblock",
     "gen_mask",
     "load_state",
     "pack_mask",
     "portable_symbol",
+    "remove_dropblock",
     "replace_gluoncv_dropblock",
     "save_state",
     "strip_dropblock",
     "unpack_mask",
+    "upgrade_checkpoint",
     "upgrade_symbol",
 ]

@@ -6,7 +6,7 @@ import argparse
 import re
 import secrets
 
-from . import _doctor
+from ._cli import doctor
 
 
 def _sizes(text: str) -> tuple[int, ...]:
@@ -24,7 +24,7 @@ def _count(text: str) -> int:
 def _show(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     import mxnet as mx  # not at the top, for doctor's sake
 
-    from ._show import show
+    from ._cli.show import show
 
     seed = secrets.randbits(64) if args.seed is None else args.seed
     options = {"p": args.p, "block_size": args.block_size, "calibrate": not args.paper}
@@ -56,7 +56,7 @@ def main() -> None:
 
     args = parser.parse_args()
     if args.command == "doctor":
-        raise SystemExit(_doctor.main())
+        raise SystemExit(doctor.main())
     _show(show, args)
 
 

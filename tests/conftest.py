@@ -2,12 +2,12 @@ import functools
 import os
 
 import mxnet_dropblock  # noqa: F401
-from mxnet_dropblock._library import WHY_PORTABLE, native
+from mxnet_dropblock._runtime.library import WHY_PORTABLE, native
 
 import mxnet as mx
 import pytest
 
-from helpers import HYBRIDIZE_MODES, count_gpus
+from support.helpers import HYBRIDIZE_MODES, count_gpus
 
 ON_GPU = functools.partial(pytest.param, marks=pytest.mark.gpu)
 STRATEGIES = [

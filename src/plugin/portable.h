@@ -5,7 +5,7 @@ namespace dropblock::plugin {
 
 // Registers each operator as `_portable_<name>`. That takes one more input, `noise`: the output of
 // a Dropout over ones, which tells the mode and gives the key. It hides no output, and it can only
-// overwrite a gradient. mxnet_dropblock/_portable.py wraps it accordingly.
+// overwrite a gradient. mxnet_dropblock/_ops/portable.py wraps it accordingly.
 void RegisterPortableOperators();
 
 // Registers the operators' own names. As they are, a graph that holds them loads, and is refused

@@ -9,13 +9,15 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from mxnet_dropblock import DropBlockStates, _checks, _documents, _resume, load_state, save_state
+from mxnet_dropblock import DropBlockStates, load_state, save_state
+from mxnet_dropblock._networks import resuming
+from mxnet_dropblock._runtime import checks, documents
 
-from helpers import GOLDEN
-from test_resume import build
+from support.helpers import GOLDEN
+from support.nets import with_states
 
 FOLDER = tempfile.TemporaryDirectory()
-FILE, NET, STATES = Path(FOLDER.name, "state.json"), build(), DropBlockStates(0)
+FILE, NET, STATES = Path(FOLDER.name, "state.json"), with_states(), DropBlockStates(0)
 SOUND = [(GOLDEN / name).read_text() for name in ("net-v1.json", "stream-v1.json")]
 ODD = [None, True, -1, 0.5, 1e999, 2**48, 2**63, 2**64, "1", [], [[]], [-1], [0] * 70000, {}]
 
@@ -63,7 +65,7 @@ def one_input(data):
 
 
 if __name__ == "__main__":
-    for function in (_resume._check, _documents.read, _documents.fields_of, _checks.integer, spoil):
+    for function in (resuming._check, documents.read, documents.fields_of, checks.integer, spoil):
         atheris.instrument_func(function)
     atheris.Setup(sys.argv, one_input)
     atheris.Fuzz()

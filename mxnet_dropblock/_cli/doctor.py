@@ -1,0 +1,163 @@
+"""``python -m mxnet_dropblock doctor``: finds what is wrong with an installation.
+
+MXNet is imported in a child process only, so this works where that import fails or crashes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import subprocess
+import sys
+from importlib import metadata
+from typing import Iterator, NamedTuple
+
+from .._runtime import environment
+
+_CHECK_SECONDS = 300  # MXNet can take minutes to start on a GPU
+_MXNET_BUILDS = ("mxnet", "mxnet-cu100", "mxnet-cu101", "mxnet-cu102", "mxnet-cu110", "mxnet-cu112")
+_OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by the toolkit's major version
+_REBUILD = (
+    "put it first on PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
+    "mxnet_dropblock's source"
+)
+_NVCC = (
+    "conda-forge's cuda-nvcc-impl 12.9 covers sm_50 and up, from driver 525 on (PyPI's cu11 and "
+    "cu12 packages hold no nvcc)"
+)
+
+
+class Finding(NamedTuple):
+    subject: str
+    text: str
+    level: str = "ok"  # or "note", or "FAULT"
+
+
+class Driver(NamedTuple):
+    cuda_version: int  # 12040 for 12.4
+    cards: list[tuple[str, int]]  # the name, and the architecture as in sm_86
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def find_driver() -> Driver | None:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    version, count, major, minor = (ctypes.c_int() for _ in range(4))
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    if cuda.cuInit(0) == 0:
+        cuda.cuDeviceGetCount(ctypes.byref(count))
+    cards, name = [], ctypes.create_string_buffer(256)
+    for index in range(count.value):
+        cuda.cuDeviceGetName(name, len(name), index)
+        cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
+        cards.append((name.value.decode(), 10 * major.value + minor.value))
+    return Driver(version.value, cards)
+
+
+def examine_packages() -> Iterator[Finding]:
+    python = f"{platform.python_version()} on {platform.machine()}"
+    numpy = installed_version("numpy")
+    for subject, text, check in (
+        ("Python", python, environment.check_python),
+        ("NumPy", numpy or "not installed", lambda: environment.check_numpy(numpy or "1.")),
+    ):
+        try:
+            check()
+            yield Finding(subject, text)
+        except ImportError as error:
+            yield Finding(subject, str(error), "FAULT")
+    if numpy and numpy.startswith("1.") and int(numpy.split(".")[1]) >= 24:
+        text = "MXNet needs numpy.bool, so import mxnet_dropblock before mxnet: it puts that back"
+        yield Finding("NumPy", text, "note")
+    if numpy and not numpy.startswith("1.") and installed_version("gluoncv"):
+        yield Finding("GluonCV", "pulls in NumPy 2, unless installed with --no-deps", "note")
+    onnx = installed_version("onnx")
+    if onnx and onnx != "1.13.1":
+        yield Finding("onnx", f"mx.onnx may fail with {onnx}: pip install onnx==1.13.1", "note")
+
+    builds = [name for name in _MXNET_BUILDS if installed_version(name)]
+    if len(builds) > 1:
+        remedy = f"pip uninstall {' '.join(builds)}, then install one"
+        yield Finding("MXNet", f"{' and '.join(builds)} overwrite each other: {remedy}", "FAULT")
+    elif builds:
+        yield Finding("MXNet", f"{builds[0]} {installed_version(builds[0])} is installed")
+
+
+def examine_gpu(build: list[str], driver: Driver | None) -> Iterator[Finding]:
+    """`build` is the toolkit's version, and then the architectures."""
+    targets = [int(number) for number in build[1:]]
+    code = f"sm {', '.join(build[1:])} and PTX, from CUDA {build[0]}" if build else "none"
+    yield Finding("CUDA targets", code)
+    if driver is None:
+        yield Finding("driver", "none")
+        return
+    major, minor = divmod(driver.cuda_version // 10, 100)
+    yield Finding("driver", f"for CUDA {major}.{minor}, with {len(driver.cards)} GPUs")
+
+    # With a CPU build of MXNet these are moot, and otherwise the self-check confirms them.
+    needed = int(build[0].split(".")[0]) if build else 0
+    if driver.cards and not build:
+        yield Finding("CUDA targets", f"the GPU needs nvcc: {_NVCC}; {_REBUILD}", "note")
+    if driver.cards and needed > major:
+        oldest = _OLDEST_DRIVERS.get(needed, "of that time")
+        text = f"CUDA {build[0]} needs driver {oldest}. Or take an older nvcc: {_NVCC}; {_REBUILD}"
+        yield Finding("driver", text, "note")
+    for index, (name, card) in enumerate(driver.cards):
+        subject = f"gpu({index})"
+        yield Finding(subject, f"{name}, sm_{card}")
+        if build and card < targets[-1] and not any(card // 10 * 10 <= n <= card for n in targets):
+            yield Finding(subject, f"this build has no code for it: {_NVCC}; {_REBUILD}", "note")
+        if installed_version("mxnet-cu112") and not 50 <= card < 90:
+            text = "mxnet-cu112 has code for sm_50 to sm_86 only: build MXNet 1.9 from source"
+            yield Finding(subject, text, "note")
+
+
+def examine_library() -> Iterator[Finding]:
+    try:
+        library = environment.open_library()
+    except (ImportError, OSError) as error:
+        yield Finding("library", str(error), "FAULT")
+        return
+    yield Finding("instruction set", library.DropblockCpuStrategy().decode())
+    yield from examine_gpu(library.DropblockCudaBuild().decode().split(), find_driver())
+
+
+def run_self_check() -> Iterator[Finding]:
+    root = str(environment.LIBRARY.parents[1])
+    source = f"import sys; sys.path.append({root!r}); from {__package__} import self_check as c"
+    try:
+        child = subprocess.run(
+            [sys.executable, "-c", f"{source}; c.main()"],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_CHECK_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        yield Finding("self-check", f"did not finish in {_CHECK_SECONDS} seconds", "FAULT")
+        return
+    reported = [line.split("\t") for line in child.stdout.splitlines() if line.count("\t") == 2]
+    yield from (Finding(*fields) for fields in reported)
+    if child.returncode:
+        last_line = "".join(child.stderr.strip().splitlines()[-1:])
+        text = last_line if child.returncode > 0 else f"killed by signal {-child.returncode}"
+        yield Finding("self-check" if reported else "import", text, "FAULT")
+
+
+def main() -> int:
+    """Print the report, and return the exit status."""
+    faults = 0
+    for examine in (examine_packages, examine_library, run_self_check):
+        for subject, text, level in examine():
+            print(f"{level:<6}{subject:<17}{text}", flush=True)
+            faults += level == "FAULT"
+    print(f"\nFaults: {faults}" if faults else "\nNo fault found")
+    return int(faults > 0)

@@ -1,0 +1,1 @@
+"""The layer, its schedules, and how a layer joins an existing block."""

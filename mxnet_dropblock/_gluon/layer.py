@@ -1,0 +1,263 @@
+"""The Gluon layer."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+import weakref
+from typing import Any, Sequence
+
+import mxnet as mx
+
+from .._legacy import settings as legacy
+from .._ops import operators
+from .._runtime import checks, records, replicas
+from .._runtime.library import WHY_PORTABLE
+from .schedules import Schedule
+
+_FIXED = {"axes": (), "layout": None, "normalize": "batch", "calibrate": True, "seed": None}
+
+
+def _fixed(name: str) -> Any:
+    """The property for an argument that cannot change."""
+
+    def read(layer: DropBlock) -> Any:
+        return layer._record.options.get(name, _FIXED[name])
+
+    def refuse(layer: DropBlock, value: Any) -> None:
+        raise AttributeError(f"{name} is fixed once a layer is made, got {value!r}")
+
+    return property(read, refuse, doc=f"The layer's `{name}`, which can only be read.")
+
+
+class DropBlock(mx.gluon.HybridBlock):
+    """Zeroes random contiguous regions of each feature map, and scales up the rest.
+
+    From Ghiasi, Lin and Le, "DropBlock: A regularization method for convolutional networks",
+    NeurIPS 2018. The layer has no parameters, and is never told a shape.
+
+    `p`, `keep_prob`, `block_size`, `mode` and `schedule` can be assigned. That takes effect at the
+    next call, also inside a hybridized network, a ``SymbolBlock``, a Module or an executor.
+
+    Parameters
+    ----------
+    p : float, default 0.1
+        The expected fraction of cells dropped, 0 to 1.
+    block_size : int or tuple of int, default 7
+        The size of a block, or one size per spatial axis. Clipped to the map.
+    mode : {'training', 'always'}, default 'training'
+        Whether to drop only in training mode, or always.
+    keep_prob : float, optional
+        ``1 - p``. Give at most one of the two.
+    axes : tuple of int, default ()
+        Axes of the input along which one mask is shared.
+    layout : {'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'}, optional
+        The order of the input's axes. By default channels come first.
+    normalize : {'batch', 'sample', 'expected', 'none'}, default 'batch'
+        Scale by cells / kept cells of the tensor or of each sample, by ``1 / (1 - p)``, or not.
+    calibrate : bool, default True
+        False takes the paper's formula, which ignores overlap and drops less than `p`.
+    seed : int, optional
+        0 to 2**64 - 1. Each call that drops then takes the next mask of a sequence that the seed
+        fixes, so give each layer its own. Without it, ``mx.random.seed`` governs.
+    schedule : Schedule, optional
+        Sets the share of `p` that is dropped. Many layers may hold one schedule.
+
+
+    Inputs:
+        - **data**: float16, float32 or float64, of 3, 4 or 5 dimensions.
+
+    Outputs:
+        - **out**: of the same shape and type as `data`.
+    """
+
+    def __init__(
+        self,
+        p: float = checks.DEFAULT_P,
+        block_size: int | Sequence[int] = 7,
+        mode: str = "training",
+        *,
+        keep_prob: float | None = None,
+        axes: Sequence[int] = (),
+        layout: str | None = None,
+        normalize: str = "batch",
+        calibrate: bool = True,
+        seed: int | None = None,
+        schedule: Schedule | None = None,
+        prefix: str | None = None,
+        params: Any = None,
+    ) -> None:
+        super().__init__(prefix=prefix, params=params)
+        if schedule is not None:
+            checks.instance("schedule", schedule, Schedule, "a Schedule")
+        given = {
+            "block_size": block_size,
+            "mode": mode,
+            "axes": axes,
+            "layout": layout,
+            "normalize": normalize,
+            "calibrate": calibrate,
+            "seed": None if seed is None else checks.seed(seed),
+        }
+        operators.warn_of_none(**given)
+        p, record = checks.rate(p, keep_prob), records.Record()
+        record.options = arguments = operators.checked_arguments(given)
+        record.assign(
+            p=p,
+            applied_p=records.to_float32(p),
+            block_size=arguments.pop("block_size"),
+            mode=arguments.pop("mode"),
+            schedule=schedule,
+            share=None if schedule is None else schedule._share,
+        )
+        record.is_sequence, record.prefix = seed is not None, self.prefix
+        record.legacy_stem = legacy.stem_of_names(self.prefix, prefix is not None)
+        self._hold(record)
+        replicas.process.join_early()
+
+    _offered_rate: legacy.OfferedRate | None = None
+
+    def _hold(self, record: records.Record) -> None:
+        self._record, record.layer = record, weakref.ref(self)
+
+    @staticmethod
+    def _of(record: records.Record) -> DropBlock:
+        """The record's layer, which is made anew if only a graph is left."""
+        with records.lock:
+            layer: DropBlock | None = record.layer()
+            if layer is None:
+                layer = DropBlock.__new__(DropBlock)
+                mx.gluon.HybridBlock.__init__(layer, prefix=record.prefix)
+                layer._hold(record)
+            return layer
+
+    def _assign(self, **changes: Any) -> None:
+        self._record.assign(**changes)
+        self._record.is_assigned = True
+
+    def _assign_argument(self, name: str, value: Any) -> None:
+        """The operator judges the value, together with the layer's other arguments."""
+        operators.warn_of_none(**{name: value})
+        checked = operators.checked_arguments({**self._record.options, name: value})
+        sizes, layout = checked["block_size"], self.layout
+        if layout and isinstance(sizes, tuple) and len(sizes) not in (1, len(layout) - 2):
+            raise checks.refusal(name, f"one size, or one for each spatial axis of {layout}", value)
+        self._assign(**{name: checked[name]})
+
+    @property
+    def p(self) -> float:
+        """The expected fraction of cells dropped; with a schedule, at its full share."""
+        return self._record.settings.p
+
+    @p.setter
+    def p(self, value: float) -> None:
+        p, revision = checks.fraction("p", value), self._record.settings.revision + 1
+        self._assign(p=p, applied_p=records.to_float32(p), revision=revision)
+
+    @property
+    def keep_prob(self) -> float:
+        """``1 - p``."""
+        return 1 - self.p
+
+    @keep_prob.setter
+    def keep_prob(self, value: float) -> None:
+        self.p = 1 - checks.fraction("keep_prob", value)
+
+    @property
+    def block_size(self) -> int | Sequence[int]:
+        """The size of a block, or one size per spatial axis."""
+        return self._record.settings.block_size
+
+    @block_size.setter
+    def block_size(self, value: int | Sequence[int]) -> None:
+        self._assign_argument("block_size", value)
+
+    @property
+    def mode(self) -> str:
+        """'training' or 'always'."""
+        return self._record.settings.mode
+
+    @mode.setter
+    def mode(self, value: str) -> None:
+        self._assign_argument("mode", value)
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The schedule that the layer holds, or None."""
+        schedule: Schedule | None = self._record.settings.schedule
+        return schedule
+
+    @schedule.setter
+    def schedule(self, value: Schedule | None) -> None:
+        if value is not None and not isinstance(value, Schedule):
+            raise checks.refusal("schedule", "a Schedule or None", value)
+        self._assign(schedule=value, share=None if value is None else value._share)
+
+    @property
+    def rate(self) -> float:
+        """The fraction that the next call drops: `p` times the schedule's share."""
+        settings = self._record.settings
+        return settings.p * settings.share.value if settings.share else settings.p
+
+    axes, layout, normalize, calibrate, seed = map(_fixed, _FIXED)
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        if isinstance(x, mx.sym.Symbol) and not args and self._is_called_outside_any_block():
+            self._offered_rate = self._offered_rate or legacy.OfferedRate(self._record)
+            with self.name_scope():
+                return self._on_symbol(x, rate=self._offered_rate.var())
+        return super().forward(x, *args)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if F is mx.sym:
+            return self._on_symbol(x)
+        return operators.on_arrays("GPUDropblock", [x], operators.layer_attributes(self._record))
+
+    def _on_symbol(self, x: Any, **offered: Any) -> Any:
+        attributes = operators.layer_attributes(self._record)
+        if offered:
+            del attributes["p"]
+            attributes["use_rate"] = "True"
+        output = operators.on_symbols("GPUDropblock", {"data": x, **offered}, attributes, "fwd")
+        self._record.keep_for_node(bool(WHY_PORTABLE))
+        return output
+
+    def _is_called_outside_any_block(self) -> bool:
+        """Name scopes cannot tell, since a block with an empty prefix opens none."""
+        frame = inspect.currentframe()
+        while frame:
+            caller = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
+            if isinstance(caller, mx.gluon.Block) and caller is not self:
+                return False
+            frame = frame.f_back
+        # MXNet cannot differentiate a foreach, while_loop or cond that holds auxiliary states.
+        scope = getattr(mx.AttrScope._current, "value", None)
+        return not scope or "__subgraph_name__" not in scope.get(None)
+
+    def collect_params(self, select: str | None = None) -> Any:
+        parameters = super().collect_params(select)
+        if self._offered_rate and re.match(select or "", self._offered_rate.name):
+            parameters.update({self._offered_rate.name: self._offered_rate})
+        return parameters
+
+    def __copy__(self) -> DropBlock:
+        twin = object.__new__(type(self))
+        twin.__dict__ = {**vars(self), "_offered_rate": None}
+        twin._clear_cached_op()
+        twin._hold(copy.copy(self._record))
+        return twin
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._hold(self._record)
+
+    def _alias(self) -> str:
+        return "dropblock"
+
+    def __repr__(self) -> str:
+        shown = [f"p={self.p:g}", f"block_size={self.block_size}"]
+        for name, default in {"mode": "training", **_FIXED, "schedule": None}.items():
+            if getattr(self, name) != default:
+                shown.append(f"{name}={getattr(self, name)}")
+        return f"{type(self).__name__}({', '.join(shown)})"

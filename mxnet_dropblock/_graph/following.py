@@ -1,0 +1,100 @@
+"""Joins nodes to records, and parts them.
+
+In memory, a node may follow a record. In a file it stands alone, with the record's values among its
+attributes. ``__layer__`` marks a layer's node, and in a file it numbers the layers.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._legacy import settings as legacy
+from .._ops import operators, portable
+from .._runtime import records
+from .._runtime.records import Record
+from .graph import Graph, Node
+
+
+def detach(node: Node) -> None:
+    for name in ("__record__", "__revision__"):
+        node.attrs.pop(name, None)
+
+
+def reads_rate_input(node: Node, record: Record) -> bool:
+    """A rate input counts until the layer's p is assigned."""
+    is_given = any(portable.text_of(node.attrs, name) for name in ("p", "keep_prob"))
+    is_current = int(node.attrs.get("__revision__", 0)) == record.settings.revision
+    return "rate" in node.named_inputs() and is_current and not is_given
+
+
+def freeze(graph: Graph) -> None:
+    """Make each node stand alone, with its record's values as they are now."""
+    numbers: dict[Record, int] = {}
+    for node in graph.dropblock_nodes():
+        record = node.record
+        if record and (record.is_assigned or "__layer__" in node.attrs):
+            settings = record.settings
+            if settings.share or not reads_rate_input(node, record):
+                node.attrs.pop("keep_prob", None)
+                node.attrs["p"] = repr(settings.applied_rate)
+            node.attrs.update(block_size=str(settings.block_size), mode=settings.mode)
+            node.attrs["__layer__"] = str(numbers.setdefault(record, len(numbers)))
+        if record and record.is_sequence:
+            node.attrs["first_call"] = str(record.progress.next_call())
+        detach(node)
+
+
+def as_given(p: float) -> float:
+    """0.3 for the float32 that is nearest to 0.3."""
+    short = float(f"{p:.7g}")
+    return short if records.to_float32(short) == p else p
+
+
+def _rate_of(node: Node) -> float:
+    p, keep_prob = (portable.text_of(node.attrs, name) for name in ("p", "keep_prob"))
+    if p or keep_prob:
+        return float(p) if p else 1 - float(keep_prob or 0)
+    inputs = node.named_inputs()
+    if "rate" not in inputs:
+        return 0.5
+    factors = (inputs[name].node for name in ("rate", "share") if name in inputs)
+    return legacy.rate_from(legacy.initial_value(each.attrs) for each in factors)
+
+
+def _record_for(node: Node) -> Record:
+    record, p = Record(), _rate_of(node)
+    arguments = operators.read_arguments(node.attrs)
+    first_call = arguments.pop("first_call", None)
+    block_size, mode = arguments.pop("block_size"), arguments.pop("mode")
+    record.assign(p=as_given(p), applied_p=p, block_size=block_size, mode=mode)
+    record.progress = records.Progress(first_call or 0, by_device=True)
+    record.options, record.is_sequence, record.is_imported = arguments, first_call is not None, True
+    record.prefix = node.name[: -len("fwd")] if node.name.endswith("_fwd") else f"{node.name}_"
+    return record
+
+
+def _layer_of(node: Node) -> Any:
+    """Something that is equal for the nodes of one layer."""
+    if "__layer__" in node.attrs:
+        return tuple(sorted(node.attrs.items()))
+    rate = node.named_inputs().get("rate")
+    return rate.node.name if rate and legacy.SETTING_NAME.search(rate.node.name) else node
+
+
+def follow(node: Node, record: Record) -> None:
+    node.attrs.update(__record__=str(record.number), __revision__=str(record.settings.revision))
+    if node.is_portable and len(node.inputs) > 1:
+        # The noise was made for the node's mode and rate, which may now change.
+        noise = portable.noise_for_node(node.name, node.operator, node.attrs)
+        node.inputs[-1] = Graph.of(noise).heads[0]
+
+
+def with_records(graph: Graph) -> Any:
+    """The graph's symbol, with a new record for each node that had none."""
+    made: dict[Any, Record] = {}
+    for node in graph.dropblock_nodes():
+        if not node.record:
+            layer = _layer_of(node)
+            made[layer] = made.get(layer) or _record_for(node)
+            follow(node, made[layer])
+    return graph.to_symbol()

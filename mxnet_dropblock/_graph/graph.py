@@ -1,0 +1,160 @@
+"""The graph type that all passes work on."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Iterator, Mapping, NamedTuple
+
+import mxnet as mx
+
+from .._ops import portable
+from .._runtime import checks, records, symbols
+from .._runtime.library import FUSED
+
+
+class Output(NamedTuple):
+    """One output of a node, which is its producer."""
+
+    node: Node
+    position: int = 0
+    version: int = 0  # MXNet counts the writes to an auxiliary state
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: str  # "null" for a variable
+    name: str
+    attrs: dict[str, str] = field(default_factory=dict)
+    inputs: list[Output] = field(default_factory=list)
+    control_deps: list[Node] = field(default_factory=list)
+    subgraphs: list[Graph] = field(default_factory=list)  # such as the body of a foreach
+
+    @property
+    def is_variable(self) -> bool:
+        return self.op == "null"
+
+    @property
+    def is_portable(self) -> bool:
+        return self.op.startswith(portable.PREFIX)
+
+    @property
+    def operator(self) -> str:
+        """Its operator's name, whichever path it is for."""
+        return self.op[len(portable.PREFIX) :] if self.is_portable else self.op
+
+    @property
+    def record(self) -> records.Record | None:
+        return records.find(self.attrs.get("__record__"))
+
+    def named_inputs(self) -> dict[str, Output]:
+        """For one of this package's operators."""
+        return dict(zip(portable.input_names(self.operator, self.attrs), self.inputs))
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """A graph is its outputs. A node that none of them needs is not in it."""
+
+    heads: list[Output]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    is_numpy: bool = False
+    is_subgraph: bool = False
+
+    @classmethod
+    def of(cls, symbol: Any) -> Graph:
+        checks.instance("symbol", symbol, mx.sym.Symbol, "a Symbol")
+        graph = cls.from_json(symbols.to_json(symbol.handle))
+        graph.is_numpy = symbols.is_numpy(symbol)
+        return graph
+
+    @classmethod
+    def from_json(cls, text: str) -> Graph:
+        return cls._from_document(json.loads(text, strict=False), False)
+
+    def to_json(self) -> str:
+        return json.dumps(self._to_document(), ensure_ascii=False)
+
+    def to_symbol(self) -> Any:
+        """A new symbol, whose nodes follow the records that these do."""
+        followed = [(node.record, node.is_portable) for node in self.dropblock_nodes()]
+        symbol = symbols.from_json(self.to_json())
+        for record, is_portable in followed:
+            if record:
+                record.keep_for_node(is_portable)
+        return symbol.as_np_ndarray() if self.is_numpy else symbol
+
+    def nodes(self) -> list[Node]:
+        """Producers before their consumers, in MXNet's order. Subgraphs are not entered."""
+        ordered, seen = [], set()
+        pending = [(head.node, False) for head in reversed(self.heads)]
+        while pending:
+            node, is_ready = pending.pop()
+            if is_ready:
+                ordered.append(node)
+            elif node not in seen:
+                seen.add(node)
+                producers = [each.node for each in node.inputs] + node.control_deps
+                pending += [(node, True), *((each, False) for each in reversed(producers))]
+        return ordered
+
+    def walk(self) -> Iterator[tuple[Graph, Node]]:
+        """The nodes of the subgraphs too, each with the graph that it is in."""
+        for node in self.nodes():
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+            yield self, node
+
+    def with_subgraphs(self) -> list[Graph]:
+        return list(dict.fromkeys(graph for graph, _ in self.walk()))
+
+    def dropblock_nodes(self) -> list[Node]:
+        """Those that can be layers, in the subgraphs too."""
+        return [node for _, node in self.walk() if node.operator in FUSED]
+
+    def replace(self, replacements: Mapping[Output, Output]) -> None:
+        """Give the consumers of some outputs, and the graph's heads, others in their place."""
+
+        def resolve(output: Output) -> Output:
+            while output._replace(version=0) in replacements:
+                output = replacements[output._replace(version=0)]
+            return output
+
+        for node in Graph([*self.heads, *replacements.values()]).nodes():
+            node.inputs = list(map(resolve, node.inputs))
+        self.heads = list(map(resolve, self.heads))
+
+    @classmethod
+    def _from_document(cls, document: dict[str, Any], is_subgraph: bool) -> Graph:
+        nodes: list[Node] = []
+
+        def outputs(entries: list[list[int]]) -> list[Output]:
+            return [Output(nodes[at], *rest) for at, *rest in entries]
+
+        for each in document["nodes"]:
+            node = Node(each["op"], each["name"], each.get("attrs", {}), outputs(each["inputs"]))
+            node.control_deps = [nodes[at] for at in each.get("control_deps", ())]
+            node.subgraphs = [cls._from_document(sub, True) for sub in each.get("subgraphs", ())]
+            nodes.append(node)
+        return cls(outputs(document["heads"]), document.get("attrs", {}), False, is_subgraph)
+
+    def _to_document(self) -> dict[str, Any]:
+        places = {node: at for at, node in enumerate(self.nodes())}
+
+        def entries(outputs: list[Output]) -> list[list[int]]:
+            return [[places[each.node], each.position, each.version] for each in outputs]
+
+        nodes = [
+            {
+                "op": node.op,
+                "name": node.name,
+                "attrs": node.attrs,
+                "inputs": entries(node.inputs),
+                "control_deps": [places[each] for each in node.control_deps],
+                "subgraphs": [each._to_document() for each in node.subgraphs],
+            }
+            for node in places
+        ]
+        variables = [at for node, at in places.items() if node.is_variable]
+        heads = entries(self.heads)
+        return {"nodes": nodes, "arg_nodes": variables, "heads": heads, "attrs": self.attrs}

@@ -1,0 +1,35 @@
+"""Rewrites a graph for the portable path."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+
+from .._ops import portable
+from .._runtime.library import OPERATORS
+from .graph import Graph, Node, Output
+
+
+def _make_portable(node: Node) -> None:
+    """Build the portable form on variables, and then put the node's inputs in their places."""
+    names = portable.input_names(node.op, node.attrs)
+    if len(names) != len(node.inputs):
+        raise ValueError(f"symbol: {node.name} takes the inputs {names}, got {len(node.inputs)}")
+    inputs = node.named_inputs()
+    for name, (producer, *_) in inputs.items():
+        if producer.is_variable:
+            producer.attrs = portable.declared(name, producer.attrs)
+    variables = {name: mx.sym.var(name) for name in inputs}
+    form = Graph.of(portable.on_symbols(node.op, variables, node.attrs, node.name))
+    *parts, last = form.nodes()
+    form.replace({Output(part): inputs[part.name] for part in parts if part.is_variable})
+    node.op, node.attrs, node.inputs = last.op, last.attrs, last.inputs
+
+
+def portable_symbol(symbol: Any) -> Any:
+    """The same graph in the form that runs on any build of MXNet 1.9, with the same parameters."""
+    graph = Graph.of(symbol)
+    for node in [node for _, node in graph.walk() if node.op in OPERATORS]:
+        _make_portable(node)
+    return graph.to_symbol()

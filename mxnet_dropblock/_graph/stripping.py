@@ -1,0 +1,74 @@
+"""Takes this package's operators out of a graph."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from .._ops import portable
+from .._runtime.library import FUSED, OPERATORS
+from .graph import Graph, Node, Output
+
+
+def _is_for_training(node: Node) -> bool:
+    record = node.record
+    mode = record.settings.mode if record else portable.mode_of(node.operator, node.attrs)
+    return mode == "training"
+
+
+def _is_identity(node: Node) -> bool:
+    """Whether this is one of our nodes that passes its data through, outside training."""
+    if node.operator != "DropblockDoMask":
+        return node.operator in FUSED and _is_for_training(node)
+    source = node.inputs[1].node
+    while source.op == "BlockGrad":
+        source = source.inputs[0].node
+    keeps_all = source.operator == "DropblockGenMask" and _is_for_training(source)
+    return _is_for_training(node) or (keeps_all and node.attrs.get("normalize") != "expected")
+
+
+def _data_of(node: Node) -> Output:
+    data = node.inputs[0]
+    # The portable form puts these before the data. optimize_for may have removed them.
+    for op in ("Reshape", "_copy") if node.is_portable else ():
+        if data.node.op == op and data.node.attrs.get("shape", "(-2,)") == "(-2,)":
+            data = data.node.inputs[0]
+    return data
+
+
+def strip(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
+    """Let the data go past each chosen node."""
+    for graph in whole.with_subgraphs():
+        heads = {head.node for head in graph.heads}
+        replacements = {}
+        for node in [node for node in graph.nodes() if is_chosen(node)]:
+            data, others = _data_of(node), [each.node for each in node.inputs[1:]]
+            mask = Node("ones_like", f"{node.name}_mask", inputs=[data])
+            replacements[Output(node, 1)] = Output(mask)  # of output_mask=True
+            if node not in heads and not graph.is_subgraph:
+                replacements[Output(node)] = data
+                continue
+            # A copy keeps the output's name. A subgraph must also keep all of its inputs.
+            node.op, node.attrs, node.inputs = "_copy", {}, [data]
+            if graph.is_subgraph:
+                node.control_deps += [other for other in others if other.is_variable]
+        graph.replace(replacements)
+
+
+def our_nodes(graph: Graph) -> list[Node]:
+    return [node for _, node in graph.walk() if node.operator in OPERATORS]
+
+
+def strip_dropblock(symbol: Any) -> Any:
+    """The same graph without this package's operators, which predicts the same in plain MXNet.
+
+    Raises ``ValueError`` if one of them also acts outside training, as with ``mode='always'``.
+    """
+    graph = Graph.of(symbol)
+    strip(graph, _is_identity)
+    left = [node.name for node in our_nodes(graph)]
+    if left:
+        raise ValueError(
+            f"cannot remove {', '.join(left)}: with mode='always', or as the source of a packed "
+            "mask, an operator has an effect outside training too"
+        )
+    return graph.to_symbol()

@@ -1,0 +1,142 @@
+"""Opens pickles of the first release, as today's objects.
+
+A layer, its schedule and a SymbolBlock over it shared hidden parameters, and may be unpickled in
+any order. So each of those parameters makes its successor once, for whichever asks first.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from .._gluon import schedules, splicing
+from .._gluon.layer import DropBlock
+from .._graph import following
+from .._graph.graph import Graph
+from .._ops import operators, streams
+from .._runtime import environment, records
+from . import inputs
+from .settings import SETTING_NAME, Setting
+
+
+class Number(Setting):
+    """A layer's rate or a schedule's share. It lives on in a pickled Trainer, as a placeholder."""
+
+    value: float
+
+    @functools.cached_property
+    def share(self) -> records.Share:
+        return records.Share(self.value)
+
+    @functools.cached_property
+    def record(self) -> records.Record:
+        return records.Record()
+
+
+class Counter(Setting):
+    """A seeded layer's count of calls."""
+
+    def progress(self) -> records.Progress:
+        calls, replicas = dict(enumerate(self._calls)), {}
+        for ctx, array in self._arrays.items():
+            digits = array.asnumpy()[:6].astype(np.uint8)
+            calls[self._replicas[ctx]] = int.from_bytes(digits.tobytes(), "little")
+            replicas[records.key_of(ctx)] = self._replicas[ctx]
+        return records.Progress(0, calls, replicas, list(map(records.key_of, self._ctx_list or ())))
+
+
+def _record_of(settings: dict[str, Any], attributes: dict[str, str]) -> records.Record:
+    rate: Number = settings["rate"]
+    record = rate.record
+    if not record.legacy_stem:
+        record.options = arguments = operators.read_arguments(attributes)
+        record.assign(block_size=arguments.pop("block_size"), mode=arguments.pop("mode"))
+        record.assign(p=following.as_given(rate.value), applied_p=rate.value)
+        record.prefix = record.legacy_stem = rate.name[: -len("rate")]
+        record.is_added = True  # unknown; this lets remove_dropblock work on such a net
+        if "share" in settings:
+            record.assign(share=settings["share"].share)
+        if "counter" in settings:
+            record.is_sequence, record.progress = True, settings["counter"].progress()
+    return record
+
+
+def _convert_layer(layer: Any) -> None:
+    state = vars(layer)
+    record = _record_of(state.pop("_settings"), state.pop("_options"))
+    record.assign(p=state.pop("_p"), schedule=state.pop("_schedule"))
+    record.prefix = layer.prefix
+    del state["_seed"]
+    layer._hold(record)
+
+
+def _convert_symbol_block(block: Any) -> None:
+    parameters, graph = block._params._params, Graph.of(block._cached_graph[1])
+    chosen = set()
+    for node in graph.dropblock_nodes():
+        found = {key: parameters.get(each.name) for key, each in inputs.settings_of(node).items()}
+        if isinstance(found.get("rate"), Number):
+            record = _record_of(found, node.attrs)
+            following.follow(node, record)
+            node.attrs.update(operators.layer_attributes(record))
+            chosen.add(node)
+    inputs.drop_settings(graph, chosen.__contains__)
+    inputs.set_graph(block, graph)
+
+
+class _Spliced:
+    """A block with a layer was an instance of a subclass, made with one of these."""
+
+    on_shortcut = False
+
+
+class _DroppedIdentity(_Spliced):
+    on_shortcut = True
+
+
+def _blank(mixin: type[_Spliced], kind: type) -> Any:
+    block: Any = object.__new__(kind)
+    vars(block)["_was_spliced"] = mixin
+    return block
+
+
+def convert_block(block: Any) -> None:
+    """For any block, once its state is restored."""
+    state = vars(block)
+    if isinstance(block, mx.gluon.SymbolBlock):
+        if any(isinstance(each, Number) for each in block._params.values()):
+            _convert_symbol_block(block)
+    elif state.get("_cached_graph") and any(
+        map(SETTING_NAME.search, block._cached_graph[1].list_inputs())
+    ):
+        block._clear_cached_op()
+    if isinstance(block, DropBlock) and "_settings" in state:
+        _convert_layer(block)
+    if "_was_spliced" in state:
+        del block._children["dropblock"]
+        splicing.Splice(block, state.pop("dropblock"), state.pop("_was_spliced").on_shortcut)
+
+
+def _module(name: str, **members: Any) -> None:
+    module = types.ModuleType(f"{environment.PACKAGE}.{name}")
+    vars(module).update(members)
+    sys.modules[module.__name__] = module
+
+
+# A pickle names the module that each class was in.
+_module("_layer", DropBlock=DropBlock)
+_module("_settings", Number=Number, Counter=Counter)
+_module("_streams", DropBlockStates=streams.DropBlockStates, _Reserve=streams._Reserve)
+_module("_schedules", **{k: v for k, v in vars(schedules).items() if isinstance(v, type)})
+_module(
+    "_splice",
+    _blank=_blank,
+    _FollowedBlock=_Spliced,
+    _FollowedHybridBlock=_Spliced,
+    _DroppedIdentity=_DroppedIdentity,
+)

@@ -1,0 +1,1 @@
+"""Whole networks: adding, finding and removing layers, exporting, and resuming."""

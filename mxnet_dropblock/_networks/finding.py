@@ -1,0 +1,85 @@
+"""Finds a model's layers."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, NamedTuple
+
+import mxnet as mx
+
+from .._gluon import blocks
+from .._gluon.layer import DropBlock
+from .._graph import following
+from .._graph.graph import Graph
+from .._legacy import inputs as legacy
+from .._runtime import checks, records
+from .._runtime.records import Record
+
+
+class Place(NamedTuple):
+    path: str  # "features.3", or "backbone[2]" for the third layer in a SymbolBlock's graph
+    record: Record
+    is_in_graph: bool = False
+
+
+def _places_in_graph(path: str, symbol: Any) -> Iterator[Place]:
+    for index, record in enumerate(records.followed_by(symbol)):
+        yield Place(f"{path}[{index}]", record, True)
+
+
+def places_in(model: Any) -> list[Place]:
+    """Each layer that is a child, or in a SymbolBlock's or a Symbol's graph, once."""
+    if isinstance(model, mx.sym.Symbol):
+        return list(_places_in_graph("", model))
+    children: list[Place] = []
+    in_graphs: list[Place] = []
+    for path, block in blocks.walk(model):
+        if isinstance(block, DropBlock):
+            children.append(Place(path, block._record))
+        elif isinstance(block, mx.gluon.SymbolBlock):
+            in_graphs += _places_in_graph(path, block._cached_graph[1])
+    first: dict[Record, Place] = {}
+    for place in children + in_graphs:
+        first.setdefault(place.record, place)
+    return list(first.values())
+
+
+def _in_own_graph(block: Any) -> list[Record]:
+    if isinstance(block, DropBlock):
+        return [block._record]
+    if not isinstance(block, mx.gluon.HybridBlock):
+        return []
+    if block._cached_graph:
+        return records.followed_by(block._cached_graph[1])
+    last = records.last_number()
+    try:
+        traced = records.followed_by(blocks.trace(block))
+    except Exception:  # many blocks run on arrays only, and each fails on symbols in its own way
+        return []
+    return [record for record in traced if record.number < last]
+
+
+def _in_graph_order(block: Any) -> list[Record]:
+    """Where a block has no graph, the order of its children stands in."""
+    return _in_own_graph(block) or [
+        record for _, child in blocks.children_of(block) for record in _in_graph_order(child)
+    ]
+
+
+def dropblock_layers(model: Any) -> list[DropBlock]:
+    """The layers of a Gluon block or of a Symbol, in the order of its graph.
+
+    That includes those inside a ``SymbolBlock``. The operators of an imported graph become layers,
+    so they can be assigned to and scheduled. Layers that the graph leaves out come last.
+    """
+    checks.instance("model", model, (mx.gluon.Block, mx.sym.Symbol), "a gluon.Block or a Symbol")
+    if isinstance(model, mx.sym.Symbol):
+        graph = Graph.of(model)
+        if not all(node.record for node in graph.dropblock_nodes()):
+            adopted = following.with_records(graph)
+            model.handle, adopted.handle = adopted.handle, model.handle
+        return list(map(DropBlock._of, records.followed_by(model)))
+    for _, block in blocks.walk(model):
+        if isinstance(block, mx.gluon.SymbolBlock):
+            legacy.read_rates(block)
+    found = [*_in_graph_order(model), *(place.record for place in places_in(model))]
+    return list(map(DropBlock._of, dict.fromkeys(found)))

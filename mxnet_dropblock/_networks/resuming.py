@@ -1,0 +1,117 @@
+"""Saves and restores all of a network's DropBlock state."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._gluon.schedules import Schedule
+from .._runtime import checks, documents, files
+from .._runtime.library import warn
+from .._runtime.records import Record
+from . import finding
+
+_MOST_CALLS = 2**48 - 1
+
+
+def _places_with_state(net: Any) -> dict[str, finding.Place]:
+    return {
+        place.path: place
+        for place in finding.places_in(net)
+        if place.record.settings.schedule or place.record.is_sequence
+    }
+
+
+def _entry_of(record: Record) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    if record.settings.schedule:
+        entry["position"] = record.settings.schedule.position
+    if record.is_sequence:
+        entry.update(seed=record.options["seed"], calls=record.progress.calls_by_replica())
+    return entry
+
+
+def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
+    """Write the positions of a model's schedules, and of its seeded layers, to a JSON file.
+
+    Waits for pending calls. An existing file is replaced only once the new one is whole.
+    """
+    layers = {path: _entry_of(place.record) for path, place in _places_with_state(net).items()}
+    text = json.dumps(documents.make("net", layers=layers), indent=1) + "\n"
+    with files.replacing(filename) as path:
+        path.write_text(text, encoding="utf-8")
+
+
+def _match(places: dict[str, finding.Place], entries: Any) -> dict[str, Record]:
+    """The record for each of a file's entries."""
+    if not isinstance(entries, dict):
+        raise checks.refusal("layers", "a dictionary", entries)
+    in_graphs = {path for path, place in places.items() if place.is_in_graph}
+    # The first release stored nothing for those.
+    expected = places.keys() - (set() if in_graphs & entries.keys() else in_graphs)
+    for path in sorted(expected ^ entries.keys()):
+        has, lacks = ("net", "file") if path in places else ("file", "net")
+        raise ValueError(f"the {has} has a seeded or scheduled layer {path!r}, but the {lacks} not")
+    return {path: place.record for path, place in places.items() if path in entries}
+
+
+def _check(
+    records: dict[str, Record], entries: dict[str, Any]
+) -> tuple[dict[Schedule, int], dict[Record, list[int]]]:
+    positions: dict[Schedule, int] = {}
+    calls: dict[Record, list[int]] = {}
+    for path, record in records.items():
+        entry, name, schedule = entries[path], f"layer {path!r}", record.settings.schedule
+        keys = ["position"] * bool(schedule) + ["seed", "calls"] * record.is_sequence
+        documents.fields_of(name, entry, *keys)
+        if schedule:
+            position = checks.integer(f"the position of {name}", entry["position"])
+            schedule._share_at(position)
+            if positions.setdefault(schedule, position) != position:
+                expected = f"{positions[schedule]}, as for the others on its schedule"
+                raise checks.refusal(f"the position of {name}", expected, position)
+        if record.is_sequence:
+            seed = record.options["seed"]
+            if checks.seed(entry["seed"], f"the seed of {name}") != seed:
+                raise checks.refusal(f"the seed of {name}", f"{seed}", entry["seed"])
+            if not isinstance(entry["calls"], list):
+                raise checks.refusal(f"the calls of {name}", "a list", entry["calls"])
+            calls[record] = [
+                checks.integer(f"the calls of {name}", count, most=_MOST_CALLS)
+                for count in entry["calls"]
+            ]
+    return positions, calls
+
+
+def _set_calls(record: Record, calls: list[int]) -> None:
+    progress = record.progress
+    # Undeclared contexts keep their replicas, since a static graph would not meet them in order.
+    keeps_replicas = len(progress.replicas) > 1 and not progress.contexts
+    replicas = progress.replicas if keeps_replicas else {}
+    record.progress = replace(progress, calls=dict(enumerate(calls)), replicas=replicas)
+
+
+def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
+    """Restore what `save_state` wrote, into a model that was built the same way.
+
+    If the file does not fit the model, this raises ``ValueError`` and changes nothing.
+    """
+    places = _places_with_state(net)
+    try:
+        (entries,) = documents.read("net", json.loads(Path(filename).read_bytes()), "layers")
+        records = _match(places, entries)
+        positions, calls = _check(records, entries)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"cannot restore from {os.fspath(filename)}: {error}") from None
+    if len(records) < len(places):
+        warn(
+            f"{os.fspath(filename)} holds nothing for the {len(places) - len(records)} layers "
+            "inside a SymbolBlock or a Symbol: set their schedule's position yourself"
+        )
+    for schedule, position in positions.items():
+        schedule.position = position
+    for record, counts in calls.items():
+        _set_calls(record, counts)

@@ -1,0 +1,1 @@
+"""The operators as Python functions, and what is built directly on them."""

@@ -1,0 +1,93 @@
+"""Packed masks: drawing one from a shape, and converting to and from arrays of 0 and 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Sequence
+
+import mxnet as mx
+import numpy as np
+
+from .._runtime import checks
+from . import operators
+
+_MOST_CELLS = 2**31 - 1
+_CELLS_PER_UNIT = 128  # a mask is padded to 16 bytes
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    if not isinstance(shape, (tuple, list)) or not shape:
+        raise checks.refusal("shape", "a tuple of sizes", shape)
+    least = 0 if mx.is_np_shape() else 1  # otherwise 0 means unknown
+    sizes = tuple(checks.integer(f"each size of shape {shape}", n, least) for n in shape)
+    if math.prod(sizes) > _MOST_CELLS:
+        raise checks.refusal("shape", "of fewer than 2**31 cells", shape)
+    return sizes
+
+
+def _mask_bytes(cells: int) -> int:
+    return -(-cells // _CELLS_PER_UNIT) * _CELLS_PER_UNIT // 8
+
+
+def _like(array: Any, is_numpy: bool) -> Any:
+    return array.as_np_ndarray() if is_numpy else array
+
+
+def gen_mask(
+    shape: Sequence[int],
+    p: float = checks.OPERATORS_DEFAULT_P,
+    block_size: int | Sequence[int] = 3,
+    *,
+    keep_prob: float | None = None,
+    ctx: Any = None,
+    **options: Any,
+) -> Any:
+    """Draw a packed mask for data of a shape, on `ctx` or the current context.
+
+    The other arguments are those of ``mx.nd.DropblockGenMask``.
+    """
+    sizes = _sizes(shape)
+    if ctx is not None:
+        checks.instance("ctx", ctx, mx.Context, "a Context")
+    amount = operators.amount(checks.rate(p, keep_prob))
+    room = mx.nd.empty((_mask_bytes(math.prod(sizes)),), ctx, "uint8")
+    operators.warn_of_none(block_size=block_size, **options)
+    attributes = {**options, **amount, "block_size": block_size, "shape": sizes}
+    return operators.on_arrays("DropblockGenMask", [_like(room, mx.is_np_array())], attributes)
+
+
+def unpack_mask(mask: Any, shape: Sequence[int], dtype: Any = "float32") -> Any:
+    """The array of 0 and 1 that a packed mask stands for, on the mask's context.
+
+    `dtype` is float16, float32 or float64.
+    """
+    checks.instance("mask", mask, mx.nd.NDArray, "an NDArray")
+    if dtype not in map(np.dtype, ("float16", "float32", "float64")):
+        raise checks.refusal("dtype", "float16, float32 or float64", dtype)
+    with mx.autograd.pause():
+        ones = _like(mx.nd.ones(_sizes(shape), mask.ctx, dtype), isinstance(mask, mx.np.ndarray))
+        return operators.on_arrays("DropblockDoMask", [ones, mask], {"normalize": "none"})
+
+
+def pack_mask(array: Any) -> Any:
+    """The packed mask for an NDArray or a NumPy array of 0 and 1, where 1 means kept.
+
+    The work is done on the array's context, and this waits for it to check the values.
+    """
+    is_numpy = isinstance(array, mx.np.ndarray)
+    if isinstance(array, np.ndarray):
+        array, is_numpy = mx.nd.array(array, dtype="float64"), mx.is_np_array()
+    checks.instance("array", array, mx.nd.NDArray, "an NDArray or a NumPy array")
+    if array.size == 0:
+        return _like(mx.nd.empty((0,), array.ctx, "uint8"), is_numpy)
+    with mx.autograd.pause():
+        cells = array.as_nd_ndarray().reshape(-1)
+        kept = mx.nd.cast(cells == 1, "float32")
+        if (kept + mx.nd.cast(cells == 0, "float32")).min() == 0:
+            values = cells.asnumpy()
+            stray = values[(values != 0) & (values != 1)][0]
+            raise checks.refusal("each cell of array", "0 or 1", float(stray))
+        bits = mx.nd.zeros((8 * _mask_bytes(array.size),), array.ctx)
+        bits[: array.size] = kept
+        weights = mx.nd.array([[1 << bit for bit in range(8)]], array.ctx)
+        return _like(mx.nd.cast((bits.reshape(-1, 8) * weights).sum(axis=1), "uint8"), is_numpy)

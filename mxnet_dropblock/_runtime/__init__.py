@@ -1,0 +1,1 @@
+"""The library, the process that it runs in, and checks of arguments."""

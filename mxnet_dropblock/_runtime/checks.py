@@ -1,0 +1,57 @@
+"""Checks of arguments. Each error names the argument and its value."""
+
+from __future__ import annotations
+
+import numbers
+import reprlib
+from typing import Any
+
+LARGEST_SEED = 2**64 - 1
+
+
+def refusal(name: str, expected: str, value: Any) -> ValueError:
+    return ValueError(f"{name} must be {expected}, got {reprlib.repr(value)}")
+
+
+def fraction(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value <= 1:  # type: ignore[operator]
+        raise refusal(name, "a number from 0 to 1", value)
+    return float(value)
+
+
+def integer(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or not least <= int(value) <= most:
+        raise refusal(name, f"an integer from {least} to {most}", value)
+    return int(value)
+
+
+def seed(value: Any, name: str = "seed") -> int:
+    return integer(name, value, most=LARGEST_SEED)
+
+
+def from_text(name: str, text: str, most: int) -> int:
+    """An integer from an environment variable."""
+    return integer(name, int(text) if text.strip().isdecimal() else text, most=most)
+
+
+def instance(name: str, value: Any, kind: Any, expected: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {expected}, got {reprlib.repr(value)}")
+
+
+class _Default(float):
+    """A default that can be told from the same number given by the caller."""
+
+
+DEFAULT_P = _Default(0.1)
+OPERATORS_DEFAULT_P = _Default(0.5)
+
+
+def rate(p: Any, keep_prob: Any) -> float:
+    """The fraction to drop."""
+    if keep_prob is None:
+        return fraction("p", p)
+    if not isinstance(p, _Default):
+        raise ValueError(f"give p or keep_prob, not both; got p={p!r} and keep_prob={keep_prob!r}")
+    return 1 - fraction("keep_prob", keep_prob)

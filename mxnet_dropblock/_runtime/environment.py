@@ -1,0 +1,163 @@
+"""Imports MXNet around the traps of installing it, and names the remedy where that fails."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib.util
+import inspect
+import re
+import sys
+from ctypes import c_bool, c_char_p, c_double, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+PACKAGE = __name__.partition(".")[0]
+LIBRARY = Path(__file__).resolve().parent.with_name("libdropblock.so")
+
+# What mxnet-cu112 links to, by the folder of NVIDIA's PyPI package, in the order of dependence.
+_CUDA_LIBRARIES = {
+    "cuda_runtime": "libcudart.so.11.0",
+    "cublas": "libcublas.so.11",
+    "cufft": "libcufft.so.10",
+    "curand": "libcurand.so.10",
+    "cusolver": "libcusolver.so.11",
+    "cuda_nvrtc": "libnvrtc.so.11.2",
+    "nvtx": "libnvToolsExt.so.1",
+    "nccl": "libnccl.so.2",
+    "cudnn": "libcudnn.so.8",
+}
+_ARRAY = c_void_p, c_size_t
+# The result and the arguments of the library's functions, from src/plugin.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "WhyPortable": (c_char_p,),
+    "Help": (c_char_p, c_char_p),
+    "CudaBuild": (c_char_p,),
+    "CpuStrategy": (c_char_p,),
+    "ForceStrategy": (c_bool, c_bool, c_char_p),
+    "SetProcessIdentity": (None, c_uint32, c_uint64),
+    "SequenceKey": (c_uint64, c_uint64, c_uint64),
+    "CreateShare": (c_void_p,),
+    "FreeShare": (None, c_void_p),
+    "AssignShare": (None, c_void_p, c_double),
+    "ShareNeedsWait": (c_bool, c_void_p),
+    "CreateRecord": (c_void_p, c_uint64),
+    "FreeRecord": (None, c_void_p),
+    "AssignRecord": (None, c_void_p, c_double, c_uint64, c_bool, *_ARRAY, c_void_p),
+    "RecordHasViews": (c_bool, c_void_p),
+    "RecordNeedsWait": (c_bool, c_void_p),
+    "RecordIsHeld": (c_bool, c_void_p),
+    "GetLastShape": (c_char_p, c_void_p),
+    "GetProgress": (c_char_p, c_void_p),
+    "SetProgress": (None, c_void_p, c_uint64, *_ARRAY, *_ARRAY, *_ARRAY, c_bool),
+}
+_IN_THE_SOURCE = "in mxnet_dropblock's source folder, run"
+_NUMPY = 'pip install "numpy<1.24"' if sys.version_info < (3, 12) else 'pip install "numpy<2"'
+# By a pattern for the error's text.
+_REMEDIES = {
+    "No module named '(mxnet|numpy)'": (
+        f'{_IN_THE_SOURCE} pip install ".[cpu]", or ".[cu112]" for the GPU'
+    ),
+    "No module named 'distutils": "from Python 3.12 on, MXNet needs pip install setuptools",
+    r"libgomp\.so": "install the system's libgomp1 (on Red Hat, libgomp)",
+    r"libquadmath\.so": "install the system's libquadmath0 (on Red Hat, libquadmath)",
+    r"libcuda\.so": (
+        "mxnet-cu112 needs NVIDIA's driver even to load: install that, or else "
+        "pip uninstall mxnet-cu112 and pip install mxnet"
+    ),
+    "|".join(map(re.escape, _CUDA_LIBRARIES.values())): (
+        f"mxnet-cu112 needs the CUDA 11 libraries, cuDNN 8 and NCCL 2: {_IN_THE_SOURCE} "
+        'pip install ".[cuda-libs]", and import mxnet_dropblock before mxnet'
+    ),
+    "onnx": "MXNet imports onnx where it is installed: pip install onnx==1.13.1, or uninstall it",
+    "numpy|NumPy": f"a package was built for another NumPy: {_NUMPY}, and reinstall that package",
+}
+
+
+def is_running_doctor() -> bool:
+    """``python -m`` imports the package before the command runs, which must not need MXNet."""
+    return sys.argv[:2] == ["-m", "doctor"] and any(
+        each.frame.f_locals.get("mod_name") == PACKAGE
+        for each in inspect.stack(0)
+        if each.frame.f_globals.get("__name__") == "runpy"
+    )
+
+
+def _remedy_for(error: str) -> str | None:
+    return next((text for key, text in _REMEDIES.items() if re.search(key, error)), None)
+
+
+def check_python() -> None:
+    if sys.version_info >= (3, 13):
+        raise ImportError(
+            f"MXNet needs NumPy 1, which stops at Python 3.12, but this is Python "
+            f"{sys.version.split()[0]}: make an environment with Python 3.8 to 3.12"
+        )
+
+
+def check_numpy(version: str) -> None:
+    if not version.startswith("1."):
+        raise ImportError(f"MXNet needs NumPy 1, but this is NumPy {version}: run {_NUMPY}")
+
+
+def _load_cuda_libraries() -> None:
+    """NVIDIA's packages lie where MXNet does not search, but it finds what is already loaded."""
+    package = importlib.util.find_spec("nvidia")
+    for root in (package and package.submodule_search_locations) or ():
+        for folder, name in _CUDA_LIBRARIES.items():
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(f"{root}/{folder}/lib/{name}")
+
+
+def _import_mxnet() -> Any:
+    # Not to disturb an MXNet that needs none, or a system that has its own.
+    try:
+        return importlib.import_module("mxnet")
+    except OSError as error:
+        if not any(name in str(error) for name in _CUDA_LIBRARIES.values()):
+            raise
+    _load_cuda_libraries()
+    for name in [name for name in sys.modules if name.startswith("mxnet.")]:
+        del sys.modules[name]
+    return importlib.import_module("mxnet")
+
+
+def import_mxnet() -> Any:
+    check_python()
+    with _naming_the_remedy():
+        numpy = importlib.import_module("numpy")
+    check_numpy(numpy.__version__)
+    # MXNet uses this alias, which NumPy 1.24 removed. Asking with hasattr would warn.
+    vars(numpy).setdefault("bool", bool)
+    with _naming_the_remedy():
+        mxnet = _import_mxnet()
+    if not mxnet.__version__.startswith("1.9."):
+        raise ImportError(
+            f"mxnet_dropblock needs MXNet 1.9, but this is {mxnet.__version__}: run "
+            "pip install mxnet==1.9.1, or mxnet-cu112==1.9.1 for the GPU"
+        )
+    return mxnet
+
+
+@contextlib.contextmanager
+def _naming_the_remedy() -> Any:
+    try:
+        yield
+    except Exception as error:
+        remedy = _remedy_for(str(error))
+        if remedy is None:
+            raise
+        first_line = str(error).strip().partition("\n")[0]
+        raise ImportError(f"MXNet cannot be imported ({first_line}): {remedy}") from error
+
+
+def open_library() -> ctypes.CDLL:
+    """This needs neither MXNet nor a driver."""
+    if not LIBRARY.exists():
+        raise ImportError(f"{LIBRARY} has not been built: run pip install . in the source folder")
+    with _naming_the_remedy():
+        library = ctypes.CDLL(str(LIBRARY))
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, f"Dropblock{name}")
+        function.restype, function.argtypes = result, arguments
+    return library

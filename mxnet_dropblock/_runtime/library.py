@@ -1,0 +1,45 @@
+"""Loads the operator library into MXNet."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import os
+import warnings
+
+from . import environment
+
+OPERATORS = ("GPUDropblock", "Dropblock", "DropblockGenMask", "DropblockDoMask")
+FUSED = OPERATORS[:2]
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_back:
+        # MXNet's generated operator functions have no file.
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("mxnet", environment.PACKAGE) and frame.f_code.co_filename != "<string>":
+            break
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
+def _load() -> ctypes.CDLL:
+    forced = os.environ.get("MXNET_DROPBLOCK_PORTABLE", "")
+    if forced not in ("", "0", "1"):
+        raise ImportError(f"MXNET_DROPBLOCK_PORTABLE must be 0 or 1, got {forced!r}")
+    mxnet, library = environment.import_mxnet(), environment.open_library()
+    # MXNet refuses a third load of one library, which reloading this module would otherwise reach.
+    if not hasattr(mxnet.nd, OPERATORS[0]):
+        # Not mx.library.load, which makes all of mx.nd and mx.sym anew, and so undoes amp.init().
+        mxnet.base.check_call(mxnet.base._LIB.MXLoadLib(os.fsencode(environment.LIBRARY), 0))
+    library.DropblockSetWarningHandler(_WARNING_HANDLER)
+    if not library.DropblockCudaBuild() and mxnet.runtime.Features().is_enabled("CUDA"):
+        warn("mxnet_dropblock was built without nvcc, so it takes only CPU arrays")
+    return library
+
+
+_WARNING_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda text: warn(text.decode()))
+native = _load()
+WHY_PORTABLE: str = native.DropblockWhyPortable().decode(errors="replace")

@@ -1,0 +1,128 @@
+"""`doctor`, and the import's own errors, on sound and on broken installations."""
+
+import subprocess
+import sys
+
+from mxnet_dropblock._cli import doctor
+from mxnet_dropblock._runtime import environment
+
+import pytest
+
+from support.helpers import run_python
+
+# What `import mxnet` raises, and a part of the remedy.
+BROKEN_MXNETS = [
+    ("ModuleNotFoundError(\"No module named 'mxnet'\")", 'pip install ".[cpu]"'),
+    ("ModuleNotFoundError(\"No module named 'distutils'\")", "pip install setuptools"),
+    ("OSError('libgomp.so.1: cannot open shared object file')", "libgomp1"),
+    ("OSError('libquadmath.so.0: cannot open shared object file')", "libquadmath0"),
+    ("OSError('libcudnn.so.8: cannot open shared object file')", ".[cuda-libs]"),
+    ("OSError('libcuda.so.1: cannot open shared object file')", "NVIDIA's driver"),
+]
+
+
+def run_doctor(folder=None):
+    """The exit status and the report, with `folder` first on the path."""
+    script = f"""
+import os, subprocess, sys
+os.environ["PYTHONPATH"] = os.pathsep.join(["{folder or ""}", os.environ["PYTHONPATH"]])
+print(subprocess.call([sys.executable, "-m", "mxnet_dropblock", "doctor"]))
+"""
+    report, _, status = run_python("-c", script).stdout.strip().rpartition("\n")
+    return int(status), report
+
+
+def pretend_installed(folder, name, version):
+    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+
+
+def test_a_sound_installation(ctx):
+    status, report = run_doctor()
+    assert status == 0 and f"passed on {ctx}" in report
+    for subject in (
+        "Python",
+        "NumPy",
+        "MXNet",
+        "instruction set",
+        "CUDA targets",
+        "driver",
+        "path",
+    ):
+        assert f" {subject}  " in report
+
+
+@pytest.mark.parametrize(("error", "remedy"), BROKEN_MXNETS)
+def test_an_mxnet_that_does_not_import(tmp_path, error, remedy):
+    (tmp_path / "mxnet.py").write_text(f"raise {error}")
+    status, report = run_doctor(tmp_path)
+    assert status == 1 and "instruction set" in report
+    assert remedy in report.partition("FAULT import")[2]
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "message"),
+    [
+        ("mxnet", "import os; os.abort()", "killed by signal 6"),
+        ("mxnet", "__version__ = '1.8.0'", "this is 1.8.0: run pip install mxnet==1.9.1"),
+        ("numpy", "__version__ = '2.1.0'", 'NumPy 2.1.0: run pip install "numpy<'),
+    ],
+)
+def test_other_faults(tmp_path, module, source, message):
+    (tmp_path / f"{module}.py").write_text(source)
+    status, report = run_doctor(tmp_path)
+    assert status == 1 and message in report
+
+
+def test_what_the_installed_packages_give_away(tmp_path, monkeypatch):
+    versions = {"mxnet": "1.9.1", "mxnet-cu112": "1.9.1", "onnx": "1.17.0", "numpy": "1.26.4"}
+    for name, version in versions.items():
+        pretend_installed(tmp_path, name, version)
+    monkeypatch.syspath_prepend(tmp_path)
+    report = "\n".join(f"{each.level} {each.text}" for each in doctor.examine_packages())
+    assert "FAULT mxnet and mxnet-cu112 overwrite each other: pip uninstall" in report
+    assert "pip install onnx==1.13.1" in report and "mxnet_dropblock before mxnet" in report
+
+
+@pytest.mark.parametrize(
+    ("build", "cuda_version", "card", "notes"),
+    [
+        ("13.0 75 80 90", 13000, 86, []),
+        ("12.9 50 80", 12020, 89, []),
+        ("13.0 75 80 90", 12040, 86, ["needs driver 580"]),
+        ("13.0 75 80 90", 13000, 70, ["no code for it: conda-forge's cuda-nvcc-impl 12.9"]),
+        ("13.0 75 80 90", 13000, 90, ["sm_50 to sm_86 only"]),
+        ("", 13000, 86, ["the GPU needs nvcc"]),
+    ],
+)
+def test_cards_and_drivers(tmp_path, monkeypatch, build, cuda_version, card, notes):
+    pretend_installed(tmp_path, "mxnet-cu112", "1.9.1")
+    monkeypatch.syspath_prepend(tmp_path)
+    findings = doctor.examine_gpu(build.split(), doctor.Driver(cuda_version, [("card", card)]))
+    texts = [finding.text for finding in findings if finding.level != "ok"]
+    assert len(texts) == len(notes) and all(note in text for note, text in zip(notes, texts))
+
+
+def test_a_python_that_is_too_new(monkeypatch):
+    monkeypatch.setattr(sys, "version_info", (3, 13, 0))
+    with pytest.raises(ImportError, match=r"make an environment with Python 3\.8 to 3\.12"):
+        environment.check_python()
+
+
+def test_mxnet_finds_the_libraries_of_nvidias_packages(tmp_path):
+    folder = tmp_path / "nvidia/nvtx/lib"
+    folder.mkdir(parents=True)
+    command = ["g++", "-shared", "-xc++", "/dev/null", "-Wl,-soname,libnvToolsExt.so.1"]
+    subprocess.run([*command, "-o", folder / "libnvToolsExt.so.1"], check=True)
+    (tmp_path / "mxnet.py").write_text(f"""
+if "{folder}" not in open("/proc/self/maps").read():  # whatever the system has
+    raise OSError("libnvToolsExt.so.1: cannot open shared object file")
+__version__ = "1.9.1"
+""")
+    script = f"""
+import runpy, sys
+sys.path.insert(0, "{tmp_path}")
+print(runpy.run_path("{environment.__file__}")["import_mxnet"]().__file__)
+"""
+    assert run_python("-c", script).stdout == f"{tmp_path}/mxnet.py\n"

@@ -1,0 +1,41 @@
+"""`python -m mxnet_dropblock show`."""
+
+import pytest
+
+from support import reference
+from support.helpers import run_python
+
+
+def show(*arguments, **environment):
+    return run_python("-m", "mxnet_dropblock", "show", *arguments, environment=environment).stdout
+
+
+def test_show_in_the_terminal():
+    options = "--shape", "2,3,6x9", "-p", 0.3, "--block-size", "2,3", "--seed", 4
+    printed = show(*options, PYTHONIOENCODING="ascii", COLUMNS="20")
+    *planes, summary = printed.split("\n\n")
+    dropped = ~reference.mask((2, 3, 6, 9), 4, p=0.3, block_size=(2, 3))
+    assert [cell == "#" for row in "\n".join(planes).split("\n") for cell in row[::2]] == list(
+        dropped.flat
+    )
+    assert summary == f"6 planes of 6x9, block 2x3, p 0.3: {dropped.mean():.1%} dropped\n"
+
+
+@pytest.mark.parametrize("shape", ["14,14", "50", "1,1,4,8,8"])
+def test_show_as_a_picture(tmp_path, shape):
+    assert "% dropped" in show("--shape", shape, "--output", tmp_path / "masks.png")
+    assert (tmp_path / "masks.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("-p", 7), "p must be .* got 7.0"),
+        (("--shape", "0,3"), "--shape: must be .* got '0,3'"),
+        (("--block-size", "2,2,2"), r"block_size=\(2, 2, 2\) does not fit"),
+        (("--output", "/no/such/folder.png"), "No such file .*/no/such/folder.png"),
+    ],
+)
+def test_show_refuses(arguments, message):
+    with pytest.raises(AssertionError, match=f"show: error: .*{message}"):
+        show(*arguments)

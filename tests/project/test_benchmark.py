@@ -1,0 +1,40 @@
+"""The benchmark runs and reports. Its times are not judged here."""
+
+import json
+
+import pytest
+
+from support.helpers import ROOT, run_python
+
+
+def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
+    device = ctx.device_type
+    only = "tiny|(inference.*|cliff.*rate.*|(grid|peers) .*.2048.7.7) float16"
+    run_python(
+        *(ROOT / "benchmarks/speed.py", "--device", device, "--output", tmp_path),
+        *("--shrink", 32, "--only", only, "--torch-python", ""),
+    )
+    page = (tmp_path / f"speed-{device}.md").read_text(encoding="utf-8")
+    for title in ("Targets", "Both passes beside the peers", "Every shape", "Hard cases"):
+        assert f"## {title}\n" in page
+    assert (tmp_path / f"speed-{device}.png").read_bytes().startswith(b"\x89PNG")
+    rows = json.loads((tmp_path / f"speed-{device}.json").read_text())["rows"]
+    assert all(0 < low <= mid <= high for row in rows for low, mid, high in row["timings"].values())
+
+
+def test_the_accuracy_benchmark_tests_only_the_rates_that_won(tmp_path):
+    sizes = "--train", 128, "--validation", 100, "--epochs", 2, "--rates", 0.1, 0.9, "--seeds", 2
+    script, rest = ROOT / "benchmarks/accuracy.py", ("--device", "cpu", "--output", tmp_path)
+    assert "| scheduled DropBlock |" in run_python(script, "--data", "digits", *sizes, *rest).stdout
+    assert (tmp_path / "accuracy-digits.png").read_bytes().startswith(b"\x89PNG")
+    results = json.loads((tmp_path / "accuracy-digits.json").read_text())
+    assert len(results["final"]) == 8 and not any("test" in run for run in results["tuning"])
+    for run in results["final"][2:]:
+        tried = {
+            r["p"]: r["curves"][-1][2] for r in results["tuning"] if r["method"] == run["method"]
+        }
+        assert tried[run["p"]] == max(tried.values()) and 0 <= run["test"] <= 1
+
+    (tmp_path / "train.bin").write_bytes(b"cut short")
+    with pytest.raises(AssertionError, match=f"error: {tmp_path}/train.bin is cut short"):
+        run_python(script, "--data", tmp_path)

@@ -1,0 +1,87 @@
+"""The examples, run as a user runs them."""
+
+import gzip
+import re
+import struct
+
+import numpy as np
+import pytest
+
+from support.helpers import ROOT, run_python
+
+
+def train(tmp_path, *arguments):
+    picture = tmp_path / "blocks.png"
+    process = run_python(ROOT / "examples/train.py", "--picture", picture, *arguments)
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert "100%" in process.stderr
+    return float(re.search(r"test accuracy: ([\d.]+)%", process.stdout).group(1))
+
+
+def write_data(folder, kind):
+    """Dark and bright images in a data set's own file format. Returns one of the files."""
+    labels = np.arange(640, dtype=np.uint8) % 2
+    if kind == "fashion-mnist":
+        for part in ("train", "t10k"):
+            pixels = np.repeat(255 * labels, 28 * 28).tobytes()
+            files = {
+                "labels-idx1": struct.pack(">II", 0x801, 640) + labels.tobytes(),
+                "images-idx3": struct.pack(">IIII", 0x803, 640, 28, 28) + pixels,
+            }
+            for name, data in files.items():
+                path = folder / f"{part}-{name}-ubyte.gz"
+                path.write_bytes(gzip.compress(data))
+        return path
+    rows = np.column_stack([0 * labels, labels, np.repeat(255 * labels[:, None], 3072, 1)])
+    if kind == "cifar10":
+        rows, names = rows[:128, 1:], [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
+    else:
+        names = ["train", "test"]
+    for name in names:
+        path = folder / f"{name}.bin"
+        path.write_bytes(rows.tobytes())
+    return path
+
+
+def test_learns_the_digits_and_resumes(ctx, tmp_path):
+    def run(name, *options):
+        folder = tmp_path / name
+        options += "--epochs", 4, "--device", ctx.device_type, "--checkpoint", folder
+        return train(tmp_path, *options), (folder / "dropblock.json").read_text()
+
+    unbroken, stopped = run("unbroken"), run("broken", "--stop-after", 2)
+    accuracy, state = run("broken")
+    assert unbroken[0] > 94 and state == unbroken[1] != stopped[1]
+    # cuDNN's convolutions do not repeat exactly.
+    assert accuracy == pytest.approx(unbroken[0], abs=0 if ctx.device_type == "cpu" else 2)
+
+
+@pytest.mark.parametrize("kind", ["fashion-mnist", "cifar10", "cifar100"])
+def test_reads_each_format_and_names_a_damaged_file(tmp_path, kind):
+    path = write_data(tmp_path, kind)
+    assert train(tmp_path, "--data", tmp_path, "--epochs", 2, "--device", "cpu") == 100
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(AssertionError, match=f"error: .*{re.escape(str(path))}"):
+        train(tmp_path, "--data", tmp_path)
+
+
+def test_an_unknown_data_set_is_refused(tmp_path):
+    with pytest.raises(AssertionError, match="error: imagenet is neither a folder nor one of"):
+        train(tmp_path, "--data", "imagenet")
+
+
+def test_segmentation_on_several_sizes(ctx):
+    command = ROOT / "examples/segmentation.py", "--steps", 90, "--device", ctx.device_type
+    results = re.findall(
+        r"(\d+x\d+): .* pixels, ([\d.]+)% of the digits", run_python(*command).stdout
+    )
+    assert [size for size, _ in results] == ["24x24", "24x40", "36x28", "44x52"]
+    assert float(results[0][1]) > 20  # chance is 10, and a net that sees no digit scores 0
+
+
+def test_uncertainty_rises_as_digits_turn(ctx, tmp_path):
+    picture = tmp_path / "plot.png"
+    options = "--epochs", 4, "--repeats", 10, "--device", ctx.device_type, "--picture", picture
+    printed = run_python(ROOT / "examples/uncertainty.py", *options).stdout
+    bits = {int(a): float(b) for a, b in re.findall(r"by (\d+) degrees: ([\d.]+)", printed)}
+    assert 0 < bits[0] < bits[45] and picture.read_bytes().startswith(b"\x89PNG")

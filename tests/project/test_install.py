@@ -1,0 +1,89 @@
+"""Installing into clean environments outside the checkout. `make test-install` runs these."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.helpers import ROOT, code_blocks
+
+pytestmark = pytest.mark.install
+FIRST_BLOCK = dict(reversed(code_blocks(ROOT / "README.md")))
+PYTHONS = ["python3.8", "python3.11", "python3.12"]
+THIS_PYTHON = "python{}.{}".format(*sys.version_info)
+
+
+def run(*command, **options):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+
+
+def succeed(*command, **options):
+    process = run(*command, **options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def make_environment(name, folder):
+    from_pyenv = (
+        Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser().glob(f"versions/*/bin/{name}")
+    )
+    for python in filter(None, [shutil.which(name), *from_pyenv]):
+        if run(python, "-m", "venv", folder / "venv").returncode == 0:
+            return folder / "venv/bin/python"
+    pytest.skip(f"there is no {name} here")
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The tree as it stands, committed: a checkout may have changes, or no history."""
+    folder = tmp_path_factory.mktemp("repository")
+    succeed("git", "init", folder)
+    git = ("git", "--git-dir", folder / ".git", "--work-tree", ROOT)
+    succeed(*git, "add", ".", ":(exclude,glob).*/**", cwd=ROOT)
+    succeed(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Add the tree")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory, repository):
+    folder = tmp_path_factory.mktemp("dist")
+    succeed(sys.executable, "-m", "build", "--outdir", folder, ROOT)  # the wheel from the sdist
+    (wheel,), (sdist,) = folder.glob("*-py3-none-linux_*.whl"), folder.glob("*.tar.gz")
+    git = f"git+file://localhost{repository}"  # pip 23 refuses this URL without a host
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": git}
+
+
+@pytest.mark.parametrize("source", ["wheel", "wheel-mxnet-1.9.0", "sdist", "git"])
+@pytest.mark.parametrize("name", sorted({*PYTHONS, THIS_PYTHON}))
+def test_the_readmes_example_runs(sources, tmp_path, name, source):
+    python = make_environment(name, tmp_path)
+    kind, _, version = source.partition("-mxnet-")
+    pins = [f"mxnet=={version}"] if version else []
+    succeed(python, "-m", "pip", "install", f"mxnet_dropblock[cpu] @ {sources[kind]}", *pins)
+    succeed(python, "-c", FIRST_BLOCK["python"], cwd=tmp_path)
+    report = succeed(python, "-m", "mxnet_dropblock", "doctor", cwd=tmp_path)
+    assert "full registration" in report and f"mxnet {version or '1.9.1'}" in report
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/mxnet_dropblock")
+    assert (package / "py.typed").exists()
+    assert list(package.parent.glob("mxnet_dropblock-*.dist-info/**/LICENSE"))
+
+
+def test_the_readmes_commands_run_in_a_clone(repository, tmp_path, monkeypatch):
+    succeed("git", "clone", repository, tmp_path)
+    for name in ("MAKEFLAGS", "ARGS"):  # of the make that started this test
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k golden")
+    printed = succeed("bash", "-ec", FIRST_BLOCK["sh"], cwd=tmp_path)
+    assert float(re.search(r"test accuracy: ([\d.]+)%", printed).group(1)) > 97
+    assert (tmp_path / "dropped-blocks.png").exists() and " passed" in printed
+
+
+def test_a_python_that_is_too_new_is_told_the_remedy(sources, tmp_path):
+    python = make_environment("python3.13", tmp_path)
+    process = run(python, "-m", "pip", "install", sources["sdist"])
+    assert process.returncode and "Make an environment with one" in process.stderr
