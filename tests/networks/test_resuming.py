@@ -191,7 +191,7 @@ def test_gluoncvs_ssd_trains_stops_and_resumes(tmp_path):
         mx.random.seed(start)
         schedule = LinearSchedule(steps)
         net = detector(schedule)
-        net.load_parameters(weights) if start else net.initialize(mx.init.Xavier())
+        net.load_parameters(weights) if start else net.initialize()
         net.hybridize(static_alloc=True)
         trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9})
         schedule.follow(trainer)
