@@ -78,6 +78,16 @@ def _visible(F: Any, operator: str, attributes: dict[str, Any], outputs: Any) ->
     return [outputs[index] for index in range(count)]
 
 
+def _copy(source: Any, target: Any) -> None:
+    if source.ctx.device_type == "gpu" or target.stype != "default" or not source.size:
+        mx.nd.identity(source, out=target)
+        return
+    # `target` may be a slice of an array in oneDNN's layout. Unless the slice is an input too,
+    # MXNet forgets that layout, and so scrambles the rest of the array.
+    everywhere = mx.nd.ones(len(source), source.ctx)
+    mx.nd.where(everywhere, source, target.detach(), out=target)
+
+
 def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out: Any = None) -> Any:
     data, *others = (array.as_nd_ndarray() for array in inputs)
     others.append(_noise(mx.nd, operator, attributes, ctx=data.ctx))
@@ -89,9 +99,7 @@ def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out:
     outputs = _visible(mx.nd, operator, attributes, outputs)
     if out is not None:
         for output, target in zip(outputs, out if isinstance(out, (list, tuple)) else [out]):
-            # Unlike identity, this copy knows nothing of oneDNN's layouts. So MXNet first reorders
-            # the whole array that `target` may be a slice of.
-            mx.nd._internal._identity_with_attr_like_rhs(output, target.detach(), out=target)
+            _copy(output, target)
         return out
     if isinstance(inputs[0], mx.np.ndarray):
         outputs = [output.as_np_ndarray() for output in outputs]

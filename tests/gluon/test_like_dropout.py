@@ -160,8 +160,9 @@ def test_a_module_takes_a_plain_checkpoint(make, tmp_path):
         assert zeros_in(each.get_outputs()[0]) == about(0.3)
 
 
-def test_summaries_of_a_symbol_count_no_parameter(make, capsys):
-    symbol = convolutions(make)(DATA)
+@pytest.mark.parametrize("name", MAKERS)
+def test_summaries_of_a_symbol_count_no_parameter(name, capsys):
+    symbol = convolutions(MAKERS[name])(DATA)
     mx.viz.print_summary(symbol, {"data": SHAPE})
     assert "Total params: 768" in capsys.readouterr().out
     assert mx.viz.plot_network(symbol, shape={"data": SHAPE}).source.count("shape=oval") == 1
@@ -181,8 +182,9 @@ def test_a_loop_exports_and_trains_on(make, tmp_path):
     assert_same_bits(x.grad.asnumpy(), y.asnumpy())
 
 
-def test_sparse_data(make, hybridize):
-    layer, x = hybridize(make()), mx.nd.ones(SHAPE).tostype("row_sparse")
+@pytest.mark.parametrize("name", MAKERS)
+def test_sparse_data(name, hybridize):
+    layer, x = hybridize(MAKERS[name]()), mx.nd.ones(SHAPE).tostype("row_sparse")
     with autograd.train_mode():
         assert zeros_in(layer(x)) == about(0.3)
 

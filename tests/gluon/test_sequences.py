@@ -47,7 +47,9 @@ def seeded(**options):
 def test_a_layers_sequence_is_fixed_by_its_seed(every_strategy, hybridize):
     layer = hybridize(seeded())
     assert_draws(layer, range(3))
-    layer(array(DATA))  # neither prediction nor a rate of 0 takes a mask
+    # Neither prediction nor a rate of 0 takes a mask. Under static_shape, MXNet would give a
+    # pending call the mode of the next.
+    layer(array(DATA)).wait_to_read()
     layer.p = 0
     in_training(layer, array(DATA))
     layer.p = 0.25
