@@ -7,7 +7,7 @@ PYTHON ?= $(firstword $(foreach name,python3 $(addprefix python3.,11 12 10 9 8),
 
 BIN = .venv/bin
 LIBRARY = mxnet_dropblock/libdropblock.so
-SOURCES = $(wildcard src/*/*.h src/*/*.cc src/*/*.cuh src/*/*.cu)
+SOURCES = $(shell find src -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
 PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8
 FUZZ_SECONDS ?= 300
@@ -42,9 +42,8 @@ sanitize: .venv/$(MXNET).installed
 fuzz: $(LIBRARY)
 	mkdir -p build/fuzz/attributes build/fuzz/states
 	clang++ -std=c++17 -O1 -g -Isrc -fopenmp -fsanitize=fuzzer,address,undefined \
-	    -fno-sanitize-recover=all tests/fuzz/attributes.cc src/core/*.cc src/cpu/*.cc \
-	    $(addprefix src/plugin/,attributes.cc calls.cc dropblock.cc inference.cc masks.cc options.cc \
-	    records.cc) \
+	    -fno-sanitize-recover=all tests/fuzz/attributes.cc \
+	    $$(find src/core src/cpu src/ops -name '*.cc') \
 	    -o build/fuzz/fuzz-attributes
 	cd build/fuzz && ./fuzz-attributes -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=64 \
 	    -dict=../../tests/fuzz/attributes.dict attributes
@@ -80,5 +79,5 @@ clean:
 	$(BIN)/pip install --quiet --no-deps gluoncv==0.10.5.post0
 	touch $@ $(LIBRARY)
 
-$(LIBRARY): $(SOURCES) src/plugin/exports.map | .venv/$(MXNET).installed
+$(LIBRARY): $(SOURCES) src/mxnet/exports.map | .venv/$(MXNET).installed
 	$(BIN)/python setup.py --quiet build_ext --inplace

@@ -96,7 +96,7 @@ class BuildLibrary(build_ext):
     def build_extension(self, extension: Extension) -> None:
         mxnet, nvcc = mxnet_folder(), find_nvcc()
         flags = [*COMMON_FLAGS, *HOST_FLAGS, f"-isystem{mxnet}/include", f"-isystem{mxnet}/src"]
-        link_flags = ["-fopenmp", "-Wl,--version-script=src/plugin/exports.map"]
+        link_flags = ["-fopenmp", "-Wl,--version-script=src/mxnet/exports.map"]
         Path(self.build_temp).mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             jobs = []
@@ -159,7 +159,7 @@ def require_mxnet(distribution: str) -> list[str]:
 
 
 setup(
-    ext_modules=[Extension("mxnet_dropblock.libdropblock", sources("*/*.cc"))],
+    ext_modules=[Extension("mxnet_dropblock.libdropblock", sources("**/*.cc"))],
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": BuildWheel},
     license="Apache-2.0",
     extras_require={

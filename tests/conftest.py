@@ -1,10 +1,10 @@
 import functools
 import os
 
+import mxnet as mx
 import mxnet_dropblock  # noqa: F401
 from mxnet_dropblock._runtime.library import WHY_PORTABLE, native
 
-import mxnet as mx
 import pytest
 
 from support.helpers import HYBRIDIZE_MODES, count_gpus
@@ -12,7 +12,7 @@ from support.helpers import HYBRIDIZE_MODES, count_gpus
 ON_GPU = functools.partial(pytest.param, marks=pytest.mark.gpu)
 STRATEGIES = [
     ("cpu", "avx2"),
-    ("cpu", "portable"),
+    ("cpu", "scalar"),
     ON_GPU(("gpu", "auto")),
     ON_GPU(("gpu", "serial")),
     ON_GPU(("gpu", "small-tiles")),

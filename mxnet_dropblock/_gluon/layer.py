@@ -14,16 +14,17 @@ from .._legacy import settings as legacy
 from .._ops import operators
 from .._runtime import checks, records, replicas
 from .._runtime.library import WHY_PORTABLE
+from .._runtime.schemas import DROPBLOCK
 from .schedules import Schedule
 
-_FIXED = {"axes": (), "layout": None, "normalize": "batch", "calibrate": True, "seed": None}
+_FIXED = ("axes", "layout", "normalize", "calibrate", "seed")
 
 
 def _fixed(name: str) -> Any:
     """The property for an argument that cannot change."""
 
     def read(layer: DropBlock) -> Any:
-        return layer._record.options.get(name, _FIXED[name])
+        return layer._record.options.get(name)
 
     def refuse(layer: DropBlock, value: Any) -> None:
         raise AttributeError(f"{name} is fixed once a layer is made, got {value!r}")
@@ -257,7 +258,7 @@ class DropBlock(mx.gluon.HybridBlock):
 
     def __repr__(self) -> str:
         shown = [f"p={self.p:g}", f"block_size={self.block_size}"]
-        for name, default in {"mode": "training", **_FIXED, "schedule": None}.items():
-            if getattr(self, name) != default:
+        for name in ("mode", *_FIXED, "schedule"):
+            if getattr(self, name) != DROPBLOCK.value({}, name):
                 shown.append(f"{name}={getattr(self, name)}")
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -12,6 +12,7 @@ from .._legacy import settings as legacy
 from .._ops import operators, portable
 from .._runtime import records
 from .._runtime.records import Record
+from .._runtime.schemas import text_of
 from .graph import Graph, Node
 
 
@@ -22,7 +23,7 @@ def detach(node: Node) -> None:
 
 def reads_rate_input(node: Node, record: Record) -> bool:
     """A rate input counts until the layer's p is assigned."""
-    is_given = any(portable.text_of(node.attrs, name) for name in ("p", "keep_prob"))
+    is_given = any(text_of(node.attrs, name) for name in ("p", "keep_prob"))
     is_current = int(node.attrs.get("__revision__", 0)) == record.settings.revision
     return "rate" in node.named_inputs() and is_current and not is_given
 
@@ -51,12 +52,11 @@ def as_given(p: float) -> float:
 
 
 def _rate_of(node: Node) -> float:
-    p, keep_prob = (portable.text_of(node.attrs, name) for name in ("p", "keep_prob"))
-    if p or keep_prob:
-        return float(p) if p else 1 - float(keep_prob or 0)
     inputs = node.named_inputs()
-    if "rate" not in inputs:
-        return 0.5
+    if text_of(node.attrs, "keep_prob"):
+        return float(1 - node.argument("keep_prob"))
+    if text_of(node.attrs, "p") or "rate" not in inputs:
+        return float(node.argument("p"))
     factors = (inputs[name].node for name in ("rate", "share") if name in inputs)
     return legacy.rate_from(legacy.initial_value(each.attrs) for each in factors)
 
@@ -64,7 +64,7 @@ def _rate_of(node: Node) -> float:
 def _record_for(node: Node) -> Record:
     record, p = Record(), _rate_of(node)
     arguments = operators.read_arguments(node.attrs)
-    first_call = arguments.pop("first_call", None)
+    first_call = node.argument("first_call")
     block_size, mode = arguments.pop("block_size"), arguments.pop("mode")
     record.assign(p=as_given(p), applied_p=p, block_size=block_size, mode=mode)
     record.progress = records.Progress(first_call or 0, by_device=True)
@@ -83,9 +83,9 @@ def _layer_of(node: Node) -> Any:
 
 def follow(node: Node, record: Record) -> None:
     node.attrs.update(__record__=str(record.number), __revision__=str(record.settings.revision))
-    if node.is_portable and len(node.inputs) > 1:
+    if node.schema and node.is_portable and len(node.inputs) > 1:
         # The noise was made for the node's mode and rate, which may now change.
-        noise = portable.noise_for_node(node.name, node.operator, node.attrs)
+        noise = portable.noise_for_node(node.name, node.schema, node.attrs)
         node.inputs[-1] = Graph.of(noise).heads[0]
 
 

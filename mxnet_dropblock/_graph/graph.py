@@ -10,7 +10,7 @@ import mxnet as mx
 
 from .._ops import portable
 from .._runtime import checks, records, symbols
-from .._runtime.library import FUSED
+from .._runtime.schemas import SCHEMAS, Port, Schema
 
 
 class Output(NamedTuple):
@@ -47,9 +47,19 @@ class Node:
     def record(self) -> records.Record | None:
         return records.find(self.attrs.get("__record__"))
 
+    @property
+    def schema(self) -> Schema | None:
+        """None unless its operator is one of this package's."""
+        return SCHEMAS.get(self.operator)
+
+    def argument(self, name: str) -> Any:
+        return self.schema.value(self.attrs, name) if self.schema else None
+
+    def inputs_by_port(self) -> dict[Port, Output]:
+        return dict(zip(self.schema.inputs(self.attrs) if self.schema else (), self.inputs))
+
     def named_inputs(self) -> dict[str, Output]:
-        """For one of this package's operators."""
-        return dict(zip(portable.input_names(self.operator, self.attrs), self.inputs))
+        return {port.name: output for port, output in self.inputs_by_port().items()}
 
 
 @dataclass(eq=False, repr=False)
@@ -110,7 +120,15 @@ class Graph:
 
     def dropblock_nodes(self) -> list[Node]:
         """Those that can be layers, in the subgraphs too."""
-        return [node for _, node in self.walk() if node.operator in FUSED]
+        return [node for _, node in self.walk() if node.schema and node.schema.can_be_layer]
+
+    def consumers(self) -> dict[Node, list[Node]]:
+        """The nodes that read each node's outputs."""
+        found: dict[Node, list[Node]] = {node: [] for node in self.nodes()}
+        for node in list(found):
+            for producer in dict.fromkeys(each.node for each in node.inputs):
+                found[producer].append(node)
+        return found
 
     def replace(self, replacements: Mapping[Output, Output]) -> None:
         """Give the consumers of some outputs, and the graph's heads, others in their place."""
@@ -120,8 +138,11 @@ class Graph:
                 output = replacements[output._replace(version=0)]
             return output
 
-        for node in Graph([*self.heads, *replacements.values()]).nodes():
-            node.inputs = list(map(resolve, node.inputs))
+        # A replacement may be a new node, which itself reads a replaced output.
+        consumers = Graph([*self.heads, *replacements.values()]).consumers()
+        for output in replacements:
+            for node in consumers.get(output.node, ()):
+                node.inputs = list(map(resolve, node.inputs))
         self.heads = list(map(resolve, self.heads))
 
     @classmethod

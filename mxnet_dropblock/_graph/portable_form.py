@@ -7,19 +7,19 @@ from typing import Any
 import mxnet as mx
 
 from .._ops import portable
-from .._runtime.library import OPERATORS
+from .._runtime.schemas import SCHEMAS
 from .graph import Graph, Node, Output
 
 
 def _make_portable(node: Node) -> None:
     """Build the portable form on variables, and then put the node's inputs in their places."""
-    names = portable.input_names(node.op, node.attrs)
+    names = [port.name for port in SCHEMAS[node.op].inputs(node.attrs)]
     if len(names) != len(node.inputs):
         raise ValueError(f"symbol: {node.name} takes the inputs {names}, got {len(node.inputs)}")
-    inputs = node.named_inputs()
-    for name, (producer, *_) in inputs.items():
+    for port, (producer, *_) in node.inputs_by_port().items():
         if producer.is_variable:
-            producer.attrs = portable.declared(name, producer.attrs)
+            producer.attrs = portable.declared(port, producer.attrs)
+    inputs = node.named_inputs()
     variables = {name: mx.sym.var(name) for name in inputs}
     form = Graph.of(portable.on_symbols(node.op, variables, node.attrs, node.name))
     *parts, last = form.nodes()
@@ -30,6 +30,6 @@ def _make_portable(node: Node) -> None:
 def portable_symbol(symbol: Any) -> Any:
     """The same graph in the form that runs on any build of MXNet 1.9, with the same parameters."""
     graph = Graph.of(symbol)
-    for node in [node for _, node in graph.walk() if node.op in OPERATORS]:
+    for node in [node for _, node in graph.walk() if node.op in SCHEMAS]:
         _make_portable(node)
     return graph.to_symbol()

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from .._ops import portable
-from .._runtime.library import FUSED, OPERATORS
 from .graph import Graph, Node, Output
 
 
 def _is_for_training(node: Node) -> bool:
     record = node.record
-    mode = record.settings.mode if record else portable.mode_of(node.operator, node.attrs)
-    return mode == "training"
+    return bool((record.settings.mode if record else node.argument("mode")) == "training")
+
+
+def _keeps_all_in_prediction(mask: Node) -> bool:
+    while mask.op == "BlockGrad":
+        mask = mask.inputs[0].node
+    return bool(mask.schema and mask.schema.draws) and _is_for_training(mask)
 
 
 def _is_identity(node: Node) -> bool:
-    """Whether this is one of our nodes that passes its data through, outside training."""
-    if node.operator != "DropblockDoMask":
-        return node.operator in FUSED and _is_for_training(node)
-    source = node.inputs[1].node
-    while source.op == "BlockGrad":
-        source = source.inputs[0].node
-    keeps_all = source.operator == "DropblockGenMask" and _is_for_training(source)
-    return _is_for_training(node) or (keeps_all and node.attrs.get("normalize") != "expected")
+    """Whether this is one of our nodes that passes an input through, outside training."""
+    if not node.schema or not node.schema.passes_through:
+        return False
+    masks = [each.node for port, each in node.inputs_by_port().items() if port.role == "mask"]
+    keeps_all = bool(masks) and all(map(_keeps_all_in_prediction, masks))
+    return _is_for_training(node) or (keeps_all and node.argument("normalize") != "expected")
 
 
 def _data_of(node: Node) -> Output:
-    data = node.inputs[0]
+    data = node.named_inputs()[(node.schema and node.schema.passes_through) or ""]
     # The portable form puts these before the data. optimize_for may have removed them.
     for op in ("Reshape", "_copy") if node.is_portable else ():
         if data.node.op == op and data.node.attrs.get("shape", "(-2,)") == "(-2,)":
@@ -42,8 +43,10 @@ def strip(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
         replacements = {}
         for node in [node for node in graph.nodes() if is_chosen(node)]:
             data, others = _data_of(node), [each.node for each in node.inputs[1:]]
-            mask = Node("ones_like", f"{node.name}_mask", inputs=[data])
-            replacements[Output(node, 1)] = Output(mask)  # of output_mask=True
+            for position, port in enumerate(node.schema.outputs(node.attrs) if node.schema else ()):
+                if port.role == "mask":
+                    ones = Node("ones_like", f"{node.name}_{port.name}", inputs=[data])
+                    replacements[Output(node, position)] = Output(ones)
             if node not in heads and not graph.is_subgraph:
                 replacements[Output(node)] = data
                 continue
@@ -55,7 +58,7 @@ def strip(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
 
 
 def our_nodes(graph: Graph) -> list[Node]:
-    return [node for _, node in graph.walk() if node.operator in OPERATORS]
+    return [node for _, node in graph.walk() if node.schema]
 
 
 def strip_dropblock(symbol: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._ops import portable
+from .._runtime.schemas import text_of
 from . import following
 from .graph import Graph
 
@@ -18,7 +18,7 @@ def upgrade_symbol(symbol: Any) -> Any:
     graph = Graph.of(symbol)
     for node in graph.dropblock_nodes():
         is_earlier = node.operator == "GPUDropblock" and "__layer__" not in node.attrs
-        if is_earlier and portable.text_of(node.attrs, "p"):
+        if is_earlier and text_of(node.attrs, "p"):
             node.attrs["keep_prob"] = node.attrs.pop("p")
             following.detach(node)
     return following.with_records(graph)

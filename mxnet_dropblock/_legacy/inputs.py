@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import mxnet as mx
+
 from mxnet.gluon.block import _common_prefix
 
 from .._graph import following
 from .._graph.graph import Graph, Node, Output
 from . import settings
 
-_SIZES = {"rate": 1, "share": 1, "counter": 8}
-
 
 def settings_of(node: Node) -> dict[str, Node]:
     """The producers of a node's rate, share and counter, where it has them."""
-    return {key: each.node for key, each in node.named_inputs().items() if key in _SIZES}
+    ports = node.inputs_by_port().items()
+    return {port.name: each.node for port, each in ports if port.role == "setting"}
 
 
 def drop_settings(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
@@ -24,13 +24,13 @@ def drop_settings(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
     in_subgraphs = {}
     for graph, node in list(whole.walk()):
         if node.record and is_chosen(node):
-            producers = settings_of(node)
-            del node.inputs[1 : 1 + len(producers)]
-            for name in ("use_rate", "use_share", "use_counter", "auxiliary_rate"):
-                node.attrs.pop(name, None)
-            if graph.is_subgraph:  # which must keep all of its inputs
-                node.control_deps += producers.values()
-                in_subgraphs.update({each.name: _SIZES[key] for key, each in producers.items()})
+            for port, output in node.inputs_by_port().items():
+                if port.role == "setting":
+                    node.inputs.remove(output)
+                    del node.attrs[port.flag or ""]
+                    if graph.is_subgraph:  # which must keep all of its inputs
+                        node.control_deps.append(output.node)
+                        in_subgraphs[output.node.name] = port.size
     for node in whole.nodes():
         if node.is_variable and node.name in in_subgraphs:
             zeros = Node("_zeros", node.name, {"shape": str(in_subgraphs[node.name])})

@@ -6,13 +6,14 @@ import math
 from typing import Any, Sequence
 
 import mxnet as mx
+
 import numpy as np
 
 from .._runtime import checks
 from . import operators
 
 _MOST_CELLS = 2**31 - 1
-_CELLS_PER_UNIT = 128  # a mask is padded to 16 bytes
+_PADDED_TO = 128  # a mask is padded to 16 bytes
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
@@ -26,7 +27,7 @@ def _sizes(shape: Any) -> tuple[int, ...]:
 
 
 def _mask_bytes(cells: int) -> int:
-    return -(-cells // _CELLS_PER_UNIT) * _CELLS_PER_UNIT // 8
+    return -(-cells // _PADDED_TO) * _PADDED_TO // 8
 
 
 def _like(array: Any, is_numpy: bool) -> Any:
@@ -35,8 +36,8 @@ def _like(array: Any, is_numpy: bool) -> Any:
 
 def gen_mask(
     shape: Sequence[int],
-    p: float = checks.OPERATORS_DEFAULT_P,
-    block_size: int | Sequence[int] = 3,
+    p: float = operators.DEFAULT_P,
+    block_size: int | Sequence[int] = operators.DEFAULT_BLOCK_SIZE,
     *,
     keep_prob: float | None = None,
     ctx: Any = None,
@@ -49,10 +50,11 @@ def gen_mask(
     sizes = _sizes(shape)
     if ctx is not None:
         checks.instance("ctx", ctx, mx.Context, "a Context")
-    amount = operators.amount(checks.rate(p, keep_prob))
+    rate = operators.rate_attribute(checks.rate(p, keep_prob))
+    # The operator wants an input as large as its result, on the context to draw on.
     room = mx.nd.empty((_mask_bytes(math.prod(sizes)),), ctx, "uint8")
     operators.warn_of_none(block_size=block_size, **options)
-    attributes = {**options, **amount, "block_size": block_size, "shape": sizes}
+    attributes = {**options, **rate, "block_size": block_size, "shape": sizes}
     return operators.on_arrays("DropblockGenMask", [_like(room, mx.is_np_array())], attributes)
 
 

@@ -5,14 +5,28 @@ Arrays and symbols may be of the classic kind or of NumPy's.
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import mxnet as mx
 
-from .._runtime.library import OPERATORS, WHY_PORTABLE, warn
+from .._runtime import checks
+from .._runtime.library import WHY_PORTABLE, warn
 from .._runtime.records import Record
+from .._runtime.schemas import DROPBLOCK, PUBLIC
 from . import portable, registry
+
+DEFAULT_P = checks.Default(DROPBLOCK.value({}, "p"))
+DEFAULT_BLOCK_SIZE: int = DROPBLOCK.value({}, "block_size")
+_LAYER_ARGUMENTS = [
+    "block_size",
+    "mode",
+    "axes",
+    "layout",
+    "normalize",
+    "calibrate",
+    "seed",
+    "sample_offset",
+]
 
 on_arrays = portable.on_arrays if WHY_PORTABLE else registry.invoke
 
@@ -33,23 +47,10 @@ def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:
     return read_arguments(given)
 
 
-def _integers(text: str) -> int | tuple[int, ...]:
-    numbers = tuple(map(int, re.findall(r"-?\d+", text)))
-    return numbers if text[0] in "([" or len(numbers) != 1 else numbers[0]
-
-
 def read_arguments(attributes: dict[str, Any]) -> dict[str, Any]:
     """What a layer takes from the attributes of a GPUDropblock, as Python values."""
-    arguments: dict[str, Any] = {"block_size": 3, "mode": "training"}
-    for name in ("block_size", "axes", "seed", "sample_offset", "first_call"):
-        if text := portable.text_of(attributes, name):
-            arguments[name] = _integers(text)
-    for name in ("mode", "layout", "normalize"):
-        if text := portable.text_of(attributes, name):
-            arguments[name] = text
-    if portable.text_of(attributes, "calibrate"):
-        arguments["calibrate"] = portable.is_set(attributes, "calibrate")
-    return arguments
+    values = {name: DROPBLOCK.value(attributes, name) for name in _LAYER_ARGUMENTS}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def layer_attributes(record: Record) -> dict[str, Any]:
@@ -71,24 +72,19 @@ def layer_attributes(record: Record) -> dict[str, Any]:
 
 def warn_of_none(**arguments: Any) -> None:
     """None means the operator's default, but for these it reads like "none at all"."""
-    meanings = {
-        "normalize": "'batch'; for no scaling, pass normalize='none'",
-        "block_size": "3; to drop nothing, pass p=0",
-        "calibrate": "True; for the paper's formula, pass False",
-    }
-    for name, meaning in meanings.items():
-        if arguments.get(name, "") is None:
-            warn(f"{name}=None means {meaning}")
+    for name, argument in DROPBLOCK.arguments.items():
+        if argument.if_none and arguments.get(name, "") is None:
+            warn(f"{name}=None means {DROPBLOCK.value({}, name)!r}; {argument.if_none}")
 
 
-def amount(rate: float) -> dict[str, float]:
-    """The attribute for a rate. A high `p` would earn a warning that is meant for other users."""
+def rate_attribute(rate: float) -> dict[str, float]:
+    """`p`, or `keep_prob` where a high `p` would earn the warning about the earlier operator."""
     return {"p": rate} if rate <= 0.5 else {"keep_prob": 1 - rate}
 
 
 def publish() -> None:
     for F in (mx.nd, mx.sym):
-        for name in OPERATORS:
+        for name in PUBLIC:
             function = (portable if WHY_PORTABLE else registry).function(F, name)
             setattr(F, name, function)
             setattr(F.op, name, function)

@@ -1,7 +1,8 @@
 """The operators on a build of MXNet that offers nothing but its public library API.
 
 That API tells an operator neither the mode nor whether to add to a gradient. So built-in operators
-help: a Dropout over ones gives the mode and 64 random bits, and a copy of the data does the adding.
+help. A Dropout over ones, the *noise*, gives the mode and 64 random bits. A copy before each input
+of data does the adding.
 """
 
 from __future__ import annotations
@@ -12,48 +13,29 @@ from typing import Any
 
 import mxnet as mx
 
-from .._runtime.library import FUSED, native
+from .._runtime.schemas import SCHEMAS, Attributes, Port, Schema, text_of
 from . import registry
 
 PREFIX = "_portable_"
-_SHAPES = {"mask": "(-1,)", "rate": "(1,)", "share": "(1,)", "counter": "(8,)"}
 _NOISE_SHAPE = (4, 4, 4)
 
 
-def text_of(attributes: dict[str, Any], name: str) -> str | None:
-    text = str(attributes.get(name)).strip()
-    return None if text == "None" else text
-
-
-def is_set(attributes: dict[str, Any], name: str) -> bool:
-    return text_of(attributes, name) in ("True", "true", "1")
-
-
-def mode_of(operator: str, attributes: dict[str, Any]) -> str:
-    return text_of(attributes, "mode") or ("training" if operator in FUSED else "always")
-
-
-def input_names(operator: str, attributes: dict[str, Any]) -> list[str]:
-    settings = [name for name in ("rate", "share", "counter") if is_set(attributes, f"use_{name}")]
-    return ["data", "mask"] if operator == "DropblockDoMask" else ["data", *settings]
-
-
-def declared(key: str, attributes: dict[str, str]) -> dict[str, str]:
-    """A variable's attributes, with those that it needs to be the input `key`."""
-    if key not in _SHAPES:
+def declared(port: Port, attributes: dict[str, str]) -> dict[str, str]:
+    """A variable's attributes, with those that it needs to be this input."""
+    if port.role not in ("mask", "setting"):
         return attributes
     # When MXNet asks a library about an input, it overruns a buffer if the rank is unknown, and
     # refuses an auxiliary state that is not declared dense.
-    return {"__shape__": _SHAPES[key], "__storage_type__": "0", **attributes}
+    return {"__shape__": f"({port.size or -1},)", "__storage_type__": "0", **attributes}
 
 
-def _noise(F: Any, operator: str, attributes: dict[str, Any], **where: Any) -> Any:
+def _noise(F: Any, schema: Schema, attributes: Attributes, **where: Any) -> Any:
     """The last input of each portable operator."""
     ones = F.ones(_NOISE_SHAPE, **where)
     if F is mx.sym and "__record__" in attributes:
         attributes = {}  # the node's mode and rate may change, so it always has to learn the mode
-    draws = operator in (*FUSED, "DropblockGenMask") and text_of(attributes, "seed") is None
-    always = mode_of(operator, attributes) == "always"
+    draws = schema.draws and text_of(attributes, "seed") is None
+    always = schema.value(attributes, "mode") != "training"
     if (always and not draws) or text_of(attributes, "p") in ("0", "0.0"):
         return ones  # and no random state is used up
     if F is mx.sym:
@@ -64,18 +46,16 @@ def _noise(F: Any, operator: str, attributes: dict[str, Any], **where: Any) -> A
     return F.BlockGrad(F.Dropout(ones, 0.5, "always" if always else "training", cudnn_off=True))
 
 
-def noise_for_node(name: str, operator: str, attributes: dict[str, Any]) -> Any:
+def noise_for_node(name: str, schema: Schema, attributes: Attributes) -> Any:
     with mx.name.Prefix(f"{name}_noise_"):
-        return _noise(mx.sym, operator, attributes)
+        return _noise(mx.sym, schema, attributes)
 
 
-def _visible(F: Any, operator: str, attributes: dict[str, Any], outputs: Any) -> list[Any]:
-    if operator == "DropblockGenMask":
-        return [F.BlockGrad(outputs)]
-    if operator.startswith("_backward"):
-        return [outputs]
-    count = 1 + is_set(attributes, "output_mask") + is_set(attributes, "output_state")
-    return [outputs[index] for index in range(count)]
+def _visible(F: Any, schema: Schema, attributes: Attributes, outputs: Any) -> list[Any]:
+    ports = schema.outputs(attributes)
+    if len(ports) == 1:
+        return [outputs if ports[0].role == "data" else F.BlockGrad(outputs)]
+    return [outputs[index] for index in range(len(schema.visible_outputs(attributes)))]
 
 
 def _copy(source: Any, target: Any) -> None:
@@ -88,15 +68,19 @@ def _copy(source: Any, target: Any) -> None:
     mx.nd.where(everywhere, source, target.detach(), out=target)
 
 
+def _array_for(port: Port, array: Any) -> Any:
+    if array.stype != "default":
+        return array.tostype("default")
+    return mx.nd.identity(array) if port.role == "data" and mx.autograd.is_recording() else array
+
+
 def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out: Any = None) -> Any:
-    data, *others = (array.as_nd_ndarray() for array in inputs)
-    others.append(_noise(mx.nd, operator, attributes, ctx=data.ctx))
-    if data.stype != "default":
-        data = data.tostype("default")
-    elif mx.autograd.is_recording():
-        data = mx.nd.identity(data)
-    outputs = registry.invoke(PREFIX + operator, [data, *others], attributes)
-    outputs = _visible(mx.nd, operator, attributes, outputs)
+    schema = SCHEMAS[operator]
+    noise = _noise(mx.nd, schema, attributes, ctx=inputs[0].ctx)
+    classic = (array.as_nd_ndarray() for array in inputs)
+    arrays = list(map(_array_for, schema.inputs(attributes), classic))
+    outputs = registry.invoke(PREFIX + operator, [*arrays, noise], attributes)
+    outputs = _visible(mx.nd, schema, attributes, outputs)
     if out is not None:
         for output, target in zip(outputs, out if isinstance(out, (list, tuple)) else [out]):
             _copy(output, target)
@@ -106,32 +90,33 @@ def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out:
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _input(key: str, symbol: Any, node_name: str) -> Any:
+def _symbol_for(port: Port, symbol: Any, node_name: str) -> Any:
     if symbol is None:
-        symbol = mx.sym.var(f"{node_name}_{key}")
-    if key in _SHAPES and symbol.get_children() is None:
-        symbol._set_attr(**declared(key, symbol.list_attr()))
+        symbol = mx.sym.var(f"{node_name}_{port.name}")
+    if port.role in ("data", "shape"):
+        # MXNet would merge equal copies, and then ask one backward operator to add.
+        symbol = mx.sym.identity(symbol, attr={"__uid__": uuid.uuid4().hex})
+        return mx.sym.reshape(symbol, shape=(-2,))  # makes sparse data dense, and is otherwise free
+    if symbol.get_children() is None:
+        symbol._set_attr(**declared(port, symbol.list_attr()))
     return symbol
 
 
 def on_symbols(operator: str, inputs: dict[str, Any], attributes: dict[str, Any], name: str) -> Any:
-    data, *others = (_input(key, inputs[key], name) for key in input_names(operator, attributes))
+    schema = SCHEMAS[operator]
     with mx.name.Prefix(f"{name}_"):
-        # MXNet would merge equal copies, and then ask one backward operator to add.
-        data = mx.sym.identity(data, attr={"__uid__": uuid.uuid4().hex})
-        data = mx.sym.reshape(data, shape=(-2,))  # makes sparse data dense, and is otherwise free
-    others.append(noise_for_node(name, operator, attributes))
+        symbols = [_symbol_for(port, inputs[port.name], name) for port in schema.inputs(attributes)]
+    symbols.append(noise_for_node(name, schema, attributes))
     with mx.name.NameManager():  # `name` has its prefix already
-        create = registry.function(mx.sym, PREFIX + operator)
-        outputs = create(data, *others, name=name, **attributes)
+        outputs = registry.function(mx.sym, PREFIX + operator)(*symbols, name=name, **attributes)
     with mx.name.Prefix(f"{name}_mask_"):
-        return mx.sym.Group(_visible(mx.sym, operator, attributes, outputs))
+        return mx.sym.Group(_visible(mx.sym, schema, attributes, outputs))
 
 
 def function(F: Any, operator: str) -> Any:
     """What MXNet would generate in `F` if it knew the operator's arguments."""
-    description, *fields = native.DropblockHelp(operator.encode()).decode().split("\t")
-    names, types, descriptions = fields[::3], fields[1::3], fields[2::3]
+    schema = SCHEMAS[operator]
+    names, types, descriptions = map(list, zip(*schema.help))
     kind, plain = mx.nd.NDArray if F is mx.nd else mx.sym.Symbol, inspect.Parameter
     last = ["out", "name"] if F is mx.nd else ["name", "attr", "out"]
     signature = inspect.Signature(
@@ -143,7 +128,7 @@ def function(F: Any, operator: str) -> Any:
         given = dict(signature.bind(*args, **kwargs).arguments)
         given.update(given.pop("kwargs", {}), **(given.pop("attr", None) or {}))
         name, out = given.pop("name", None), given.pop("out", None)
-        inputs = {key: given.pop(key, None) for key in input_names(operator, given)}
+        inputs = {port.name: given.pop(port.name, None) for port in schema.inputs(given)}
         for key, value in inputs.items():
             if not isinstance(value, kind) and (value is not None or F is mx.nd):
                 raise TypeError(f"{operator}: {key} must be of type {kind.__name__}, got {value!r}")
@@ -153,6 +138,6 @@ def function(F: Any, operator: str) -> Any:
         return on_symbols(operator, inputs, given, manager.get(name, operator.lower()))
 
     call.__name__ = call.__qualname__ = operator
-    call.__doc__ = f"{description}\n{mx.base.build_param_doc(names, types, descriptions)}"
+    call.__doc__ = f"{schema.description}\n{mx.base.build_param_doc(names, types, descriptions)}"
     call.__signature__ = signature  # type: ignore[attr-defined]
     return call

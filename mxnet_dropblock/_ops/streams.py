@@ -46,8 +46,8 @@ class DropBlockStates:
     def forward(
         self,
         x: Any,
-        p: float = checks.OPERATORS_DEFAULT_P,
-        block_size: int | Sequence[int] = 3,
+        p: float = operators.DEFAULT_P,
+        block_size: int | Sequence[int] = operators.DEFAULT_BLOCK_SIZE,
         *,
         keep_prob: float | None = None,
         axes: Sequence[int] = (),
@@ -70,7 +70,7 @@ class DropBlockStates:
         rate = checks.rate(p, keep_prob)
         operators.warn_of_none(block_size=block_size, normalize=normalize, calibrate=calibrate)
         attributes = dict(
-            operators.amount(rate),
+            operators.rate_attribute(rate),
             block_size=block_size,
             axes=axes,
             layout=layout,

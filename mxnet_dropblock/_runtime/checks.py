@@ -40,18 +40,17 @@ def instance(name: str, value: Any, kind: Any, expected: str) -> None:
         raise TypeError(f"{name} must be {expected}, got {reprlib.repr(value)}")
 
 
-class _Default(float):
+class Default(float):
     """A default that can be told from the same number given by the caller."""
 
 
-DEFAULT_P = _Default(0.1)
-OPERATORS_DEFAULT_P = _Default(0.5)
+DEFAULT_P = Default(0.1)  # the layer's
 
 
 def rate(p: Any, keep_prob: Any) -> float:
     """The fraction to drop."""
     if keep_prob is None:
         return fraction("p", p)
-    if not isinstance(p, _Default):
+    if not isinstance(p, Default):
         raise ValueError(f"give p or keep_prob, not both; got p={p!r} and keep_prob={keep_prob!r}")
     return 1 - fraction("keep_prob", keep_prob)

@@ -28,10 +28,10 @@ _CUDA_LIBRARIES = {
     "cudnn": "libcudnn.so.8",
 }
 _ARRAY = c_void_p, c_size_t
-# The result and the arguments of the library's functions, from src/plugin.
+# The result and the arguments of the library's functions, from src/mxnet.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "WhyPortable": (c_char_p,),
-    "Help": (c_char_p, c_char_p),
+    "Schemas": (c_char_p,),
     "CudaBuild": (c_char_p,),
     "CpuStrategy": (c_char_p,),
     "ForceStrategy": (c_bool, c_bool, c_char_p),

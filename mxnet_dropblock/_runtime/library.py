@@ -9,9 +9,6 @@ import warnings
 
 from . import environment
 
-OPERATORS = ("GPUDropblock", "Dropblock", "DropblockGenMask", "DropblockDoMask")
-FUSED = OPERATORS[:2]
-
 
 def warn(message: str) -> None:
     """Warn at the user's line."""
@@ -31,7 +28,7 @@ def _load() -> ctypes.CDLL:
         raise ImportError(f"MXNET_DROPBLOCK_PORTABLE must be 0 or 1, got {forced!r}")
     mxnet, library = environment.import_mxnet(), environment.open_library()
     # MXNet refuses a third load of one library, which reloading this module would otherwise reach.
-    if not hasattr(mxnet.nd, OPERATORS[0]):
+    if not hasattr(mxnet.nd, "GPUDropblock"):
         # Not mx.library.load, which makes all of mx.nd and mx.sym anew, and so undoes amp.init().
         mxnet.base.check_call(mxnet.base._LIB.MXLoadLib(os.fsencode(environment.LIBRARY), 0))
     library.DropblockSetWarningHandler(_WARNING_HANDLER)

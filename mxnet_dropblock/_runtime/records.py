@@ -1,7 +1,7 @@
 """Records: the part of a layer that its nodes follow, wherever they have gone.
 
 A node holds only a record's number, in the attribute ``__record__``. The values are in the library
-(src/plugin/records.h), which queues each change behind the calls that were made before it.
+(src/ops/records.h), which queues each change behind the calls that were made before it.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterable
 
 import mxnet as mx
+
 import numpy as np
 
 from . import symbols
 from .library import native, warn
+from .schemas import DROPBLOCK
 
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -49,7 +51,7 @@ def _array(numbers: Iterable[int]) -> tuple[Any, int]:
 
 
 def key_of(ctx: Any) -> int:
-    """As ``KeyOf`` in src/plugin/records.h."""
+    """As ``KeyOf`` in src/ops/records.h."""
     return int(2 * ctx.device_id + (ctx.device_type == "gpu"))
 
 
@@ -82,8 +84,8 @@ class Settings:
 
     p: float = 0.0  # as it was given
     applied_p: float = 0.0  # as the operator takes it
-    block_size: int | tuple[int, ...] = 3
-    mode: str = "training"
+    block_size: int | tuple[int, ...] = DROPBLOCK.value({}, "block_size")
+    mode: str = DROPBLOCK.value({}, "mode")
     schedule: Any = None
     share: Share | None = None  # the schedule's
     revision: int = 0  # how often p has been assigned
@@ -99,7 +101,7 @@ class Settings:
 
 @dataclass
 class Progress:
-    """How many masks each replica has drawn. It mirrors ``Progress`` in src/plugin/records.h."""
+    """How many masks each replica has drawn. It mirrors ``Progress`` in src/ops/records.h."""
 
     first_call: int = 0
     calls: dict[int, int] = field(default_factory=dict)

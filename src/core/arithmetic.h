@@ -7,7 +7,7 @@
 #ifdef __CUDACC__
 #define DROPBLOCK_INLINE __host__ __device__ __forceinline__
 #else
-// Always inlined, so that a caller built for AVX2 vectorises the body too.
+// Always inlined, so that the body is compiled for AVX2 wherever its caller is.
 #define DROPBLOCK_INLINE inline __attribute__((always_inline))
 #endif
 
@@ -44,6 +44,7 @@ DROPBLOCK_INLINE To BitCast(From from) {
   return to;
 }
 
+// The upper half of the 64-bit product.
 DROPBLOCK_INLINE uint32_t HighProduct(uint32_t a, uint32_t b) {
 #ifdef __CUDA_ARCH__
   return __umulhi(a, b);

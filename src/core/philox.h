@@ -9,11 +9,11 @@ constexpr int kPhiloxRounds = 10;
 constexpr uint32_t kPhiloxMultiplierX = 0xD2511F53, kPhiloxMultiplierZ = 0xCD9E8D57;
 constexpr uint32_t kPhiloxKeyStepLow = 0x9E3779B9, kPhiloxKeyStepHigh = 0xBB67AE85;
 
-struct Words {
+struct PhiloxWords {
   uint32_t x, y, z, w;
 };
 
-DROPBLOCK_INLINE Words Philox(Words counter, uint64_t key) {
+DROPBLOCK_INLINE PhiloxWords Philox(PhiloxWords counter, uint64_t key) {
   uint32_t low = uint32_t(key), high = uint32_t(key >> 32);
   DROPBLOCK_UNROLL
   for (int round = 0; round < kPhiloxRounds; ++round) {

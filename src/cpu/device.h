@@ -3,21 +3,16 @@
 
 #include <string_view>
 
-#include "core/problem.h"
+#include "core/device.h"
 
 namespace dropblock::cpu {
 
-// Its generators are std::mt19937.
 extern const Device kDevice;
 
-// The rate of a draw whose arrays are on the host.
-double RateOf(const Draw& draw);
-
-// For a forked process: libgomp's threads do not survive a fork, and it would wait for them
-// forever.
+// For a process that was forked before this library was loaded.
 void UseOneThread();
 
-// The instruction set in use: "avx2" or "portable".
+// The instruction set in use: "avx2" or "scalar".
 const char* Strategy();
 
 // For tests. "auto" restores the default. False if this processor has no such strategy.

@@ -1,24 +1,24 @@
-// The pass over the tensor, forward and backward alike.
+// Applying a mask on a GPU: the pass over the tensor, forward and backward alike.
 #pragma once
 
 #include <type_traits>
 
-#include "cuda/launch.cuh"
+#include "core/apply/cell.h"
+#include "core/apply/params.h"
+#include "core/mask/state.h"
+#include "cuda/gpu.cuh"
 
 namespace dropblock::cuda {
 
-// Small blocks that each move 4 KB sweep memory in order, and measure fastest: with two or four
-// 16-byte loads a thread, or 512 threads, the pass takes 2 to 5% longer. Single cells need several
-// loads in flight.
+// Small thread blocks that each move 4 KB sweep memory in order, and measure fastest: with two or
+// four 16-byte loads a thread, or 512 threads, the pass takes 2 to 5% longer. Unaligned data is
+// loaded a cell at a time (kWidth is 1), and then needs several loads in flight.
 constexpr uint32_t kApplyThreads = 256;
 template <int kWidth>
 constexpr uint32_t kLoads = kWidth == 1 ? 8 : 1;
 
-template <typename T>
-using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-// A thread's cells stay raw bits until the mask's load is under way too: taking them apart any
-// sooner would wait for one trip to memory before starting the other.
+// A thread's cells stay raw bits until the mask's load is under way too. Unpacking them any sooner
+// would make the thread wait for one trip to memory before it starts the other.
 template <typename T, int kWidth>
 using Raw = std::conditional_t<kWidth == 1, T, uint4>;
 
@@ -27,14 +27,15 @@ struct Cells {
   T at[kWidth];
 };
 
-// Whether it is not the mark of the identity. Most cards are slow to compare doubles.
+// False for kIdentity. This tests the sign bit, as most cards are slow to compare doubles.
 __device__ __forceinline__ bool IsScale(double scale) { return __double2hiint(scale) >= 0; }
 
-// `bits` starts at the bit of `cell`, the first of `kWidth`.
+// The results for the `kWidth` cells from `cell` on. Bit 0 of `bits` is that cell's.
 template <typename T, int kWidth, bool kOneScale, bool kAccumulate>
-__device__ __forceinline__ Raw<T, kWidth> Scale(const State& state, uint32_t cell, uint32_t bits,
-                                                double first_scale, Raw<T, kWidth> in,
-                                                const Raw<T, kWidth>* out) {
+__device__ __forceinline__ Raw<T, kWidth> ApplyToVector(const MaskState& state, uint32_t cell,
+                                                        uint32_t bits, double first_scale,
+                                                        Raw<T, kWidth> in,
+                                                        const Raw<T, kWidth>* out) {
   auto cells = BitCast<Cells<T, kWidth>>(in);
   Cells<T, kWidth> old;
   if (kAccumulate) old = BitCast<Cells<T, kWidth>>(*out);
@@ -46,43 +47,43 @@ __device__ __forceinline__ Raw<T, kWidth> Scale(const State& state, uint32_t cel
     group_end = (group + 1) * state.group_cells.value;
     scale = state.Scales()[group];
   }
-  Wide<T> values[kWidth];
+  Wide<T> scales[kWidth];
 #pragma unroll
-  for (int k = 0; k < kWidth; ++k) values[k] = Wide<T>(cells.at[k]) * scale;
-  if (!kOneScale && IsScale(first_scale) &&
-      group_end - cell < kWidth) {  // a sample ends among these cells
+  for (int k = 0; k < kWidth; ++k) scales[k] = scale;
+  const bool spans_samples = !kOneScale && IsScale(first_scale) && group_end - cell < kWidth;
+  if (spans_samples) {
 #pragma unroll
-    for (int k = 1; k < kWidth; ++k) {
-      values[k] =
-          Wide<T>(cells.at[k]) * Wide<T>(state.Scales()[state.group_cells.Divide(cell + k)]);
-    }
+    for (int k = 1; k < kWidth; ++k) scales[k] = state.Scales()[state.group_cells.Divide(cell + k)];
   }
 #pragma unroll
   for (int k = 0; k < kWidth; ++k) {
-    const Wide<T> value = bits >> k & 1 ? values[k] : 0;
-    cells.at[k] = T(kAccumulate ? Wide<T>(old.at[k]) + value : value);
+    Wide<T> value = cells.at[k];
+    const Wide<T> earlier = kAccumulate ? Wide<T>(old.at[k]) : 0;
+    ApplyToCell<kAccumulate>(value, scales[k], bool(bits >> k & 1), earlier);
+    cells.at[k] = T(value);
   }
   return BitCast<Raw<T, kWidth>>(cells);
 }
 
-// `kCount` vectors of `kWidth` cells, a thread block's width apart, from vector `first` on.
+// One thread's work: `kCount` vectors of `kWidth` cells, kApplyThreads vectors apart, from vector
+// `first` on.
 template <typename T, int kWidth, int kCount, bool kOneScale, bool kAccumulate>
-__device__ __forceinline__ void ApplyVectors(const State& state, const Pass& pass, bool keep,
-                                             uint32_t first, uint32_t end) {
+__device__ __forceinline__ void ApplyVectors(const MaskState& state, const ApplyParams& params,
+                                             bool identity, uint32_t first, uint32_t end) {
   using Vector = Raw<T, kWidth>;
-  const Vector* in = static_cast<const Vector*>(pass.in) + first;
-  Vector* out = static_cast<Vector*>(pass.out) + first;
+  const Vector* in = static_cast<const Vector*>(params.in) + first;
+  Vector* out = static_cast<Vector*>(params.out) + first;
   const auto inside = [&](int i) { return first + i * kApplyThreads < end; };
   const auto cell = [&](int i) { return (first + i * kApplyThreads) * kWidth; };
 
-  // The data does not depend on the mask, so its loads start while the mask is being painted.
+  // The data does not depend on the mask, so its loads start while the mask is being drawn.
   Vector values[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     if (inside(i)) values[i] = in[i * kApplyThreads];
   }
   AwaitPrevious();
-  const double scale = keep ? kIdentity : state.Scales()[0];
+  const double scale = identity ? kIdentity : state.Scales()[0];
   uint32_t words[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i)
@@ -91,30 +92,33 @@ __device__ __forceinline__ void ApplyVectors(const State& state, const Pass& pas
   for (int i = 0; i < kCount; ++i) {
     if (!inside(i)) break;
     if (kAccumulate || IsScale(scale)) {
-      values[i] = Scale<T, kWidth, kOneScale, kAccumulate>(
+      values[i] = ApplyToVector<T, kWidth, kOneScale, kAccumulate>(
           state, cell(i), words[i] >> cell(i) % 32, scale, values[i], out + i * kApplyThreads);
     }
     out[i * kApplyThreads] = values[i];
   }
 }
 
-// With `keep`, marks the state as the identity and applies that.
+// out = (kept ? in * scale : 0), added to `out` with kAccumulate.
+//
+// With `identity`, it marks the state as the identity and applies that.
 template <typename T, int kWidth, bool kOneScale, bool kAccumulate>
-__global__ void __launch_bounds__(kApplyThreads) Apply(State state, Pass pass, bool keep) {
+__global__ void __launch_bounds__(kApplyThreads)
+    Apply(MaskState state, ApplyParams params, bool identity) {
   const uint32_t vectors = state.cells / kWidth;
   ApplyVectors<T, kWidth, kLoads<kWidth>, kOneScale, kAccumulate>(
-      state, pass, keep, blockIdx.x * kApplyThreads * kLoads<kWidth> + threadIdx.x, vectors);
+      state, params, identity, blockIdx.x * kApplyThreads * kLoads<kWidth> + threadIdx.x, vectors);
   if (blockIdx.x != 0) return;
-  if (keep && threadIdx.x == 0) state.Scales()[0] = kIdentity;
-  if (kWidth > 1) {
-    ApplyVectors<T, 1, 1, kOneScale, kAccumulate>(state, pass, keep, vectors * kWidth + threadIdx.x,
-                                                  state.cells);
+  if (identity && threadIdx.x == 0) state.Scales()[0] = kIdentity;
+  if (kWidth > 1) {  // the cells after the last whole vector
+    ApplyVectors<T, 1, 1, kOneScale, kAccumulate>(state, params, identity,
+                                                  vectors * kWidth + threadIdx.x, state.cells);
   }
 }
 
-// `out` may be a user's slice, so this assumes no alignment.
+// out = (kept ? 1 : 0). `out` may be a user's slice, so this assumes no alignment.
 template <typename T>
-__global__ void __launch_bounds__(kApplyThreads) UnpackMask(State state, T* out) {
+__global__ void __launch_bounds__(kApplyThreads) UnpackMask(MaskState state, T* out) {
   const bool identity = state.IsIdentity();
 #pragma unroll
   for (uint32_t i = 0; i < kLoads<1>; ++i) {
@@ -122,6 +126,42 @@ __global__ void __launch_bounds__(kApplyThreads) UnpackMask(State state, T* out)
     if (cell >= state.cells) return;
     out[cell] = T(identity || state.mask[cell / 32] >> cell % 32 & 1 ? 1.0f : 0.0f);
   }
+}
+
+template <typename T, int kWidth>
+void LaunchApplyAs(const MaskState& state, const ApplyParams& params, void* stream) {
+  const auto kernel =
+      state.HasOneScale()
+          ? (params.accumulate ? Apply<T, kWidth, true, true> : Apply<T, kWidth, true, false>)
+          : (params.accumulate ? Apply<T, kWidth, false, true> : Apply<T, kWidth, false, false>);
+  const Launcher launcher =
+      params.source == StateSource::kJustFilled ? Overlapping(stream) : InOrder(stream);
+  launcher.Launch(kernel, CeilDiv(state.cells, kApplyThreads * kLoads<kWidth> * kWidth),
+                  kApplyThreads, 0, state, params, params.source == StateSource::kNone);
+}
+
+inline void LaunchApply(const MaskState& state, const ApplyParams& params, void* stream) {
+  if (params.source == StateSource::kNone && params.in == params.out) {
+    // Only the state needs writing. Eight of these bytes are a negative double, as kIdentity is.
+    constexpr int kNegativeByte = 0xBF;
+    return Check(
+        cudaMemsetAsync(state.Scales(), kNegativeByte, sizeof(double), InOrder(stream).stream));
+  }
+  const bool aligned =
+      (reinterpret_cast<uintptr_t>(params.in) | reinterpret_cast<uintptr_t>(params.out)) % 16 == 0;
+  WithType(params.dtype, [&](auto type) {
+    using T = decltype(type);
+    aligned ? LaunchApplyAs<T, 16 / sizeof(T)>(state, params, stream)
+            : LaunchApplyAs<T, 1>(state, params, stream);
+  });
+}
+
+inline void Unpack(const MaskState& state, DType dtype, void* out, void* stream) {
+  WithType(dtype, [&](auto type) {
+    using T = decltype(type);
+    InOrder(stream).Launch(UnpackMask<T>, CeilDiv(state.cells, kApplyThreads * kLoads<1>),
+                           kApplyThreads, 0, state, static_cast<T*>(out));
+  });
 }
 
 }  // namespace dropblock::cuda

@@ -3,11 +3,11 @@
 
 #include <string_view>
 
-#include "core/problem.h"
+#include "core/device.h"
 
 namespace dropblock::cuda {
 
-// Its generators are cuRAND's Philox4x32-10 states. Calls only enqueue work on their stream.
+// Calls only enqueue work on their stream, but for `fetch`.
 extern const Device kDevice;
 
 // For tests: "auto", "serial" (no overlap between kernels, as before Hopper) or "small-tiles"

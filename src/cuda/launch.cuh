@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/problem.h"
+#include "core/dtype.h"
 
 namespace dropblock::cuda {
 
@@ -26,34 +26,36 @@ inline void Check(cudaError_t error) {
            : ""));
 }
 
-// Where kernels go. From Hopper on, one may start while its predecessor still runs.
-struct Queue {
+// Launches on a stream. From Hopper on, a kernel may start while its predecessor still runs.
+struct Launcher {
   cudaStream_t stream;
   bool overlap;
 
   // With `overlap`, the kernel must call AwaitPrevious before it reads its predecessor's results.
   template <typename... Parameters, typename... Arguments>
-  void Launch(void (*kernel)(Parameters...), uint32_t blocks, uint32_t threads, size_t shared_bytes,
-              const Arguments&... arguments) const {
+  void Launch(void (*kernel)(Parameters...), uint32_t thread_blocks, uint32_t threads,
+              size_t shared_bytes, const Arguments&... arguments) const {
 #if CUDART_VERSION >= 11080
     cudaLaunchAttribute early{};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &early, overlap};
+    const cudaLaunchConfig_t config{thread_blocks, threads, shared_bytes, stream, &early, overlap};
     Check(cudaLaunchKernelEx(&config, kernel, arguments...));
 #else
-    kernel<<<blocks, threads, shared_bytes, stream>>>(arguments...);
+    kernel<<<thread_blocks, threads, shared_bytes, stream>>>(arguments...);
     Check(cudaGetLastError());
 #endif
   }
 };
 
+// Lets the next kernel start, if it was launched with `overlap`.
 __device__ __forceinline__ void LetNextStart() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
+// Waits until the previous kernel has finished, and its writes are visible.
 __device__ __forceinline__ void AwaitPrevious() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -64,9 +66,9 @@ __device__ __forceinline__ void FetchIntoL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// The sum over a block of whole warps, for all its threads. `*shared` must be zero, behind a
+// The sum over a thread block of whole warps, for all its threads. `*shared` must be zero, behind a
 // barrier.
-__device__ __forceinline__ uint32_t SumOverBlock(uint32_t value, uint32_t* shared) {
+__device__ __forceinline__ uint32_t SumOverThreadBlock(uint32_t value, uint32_t* shared) {
 #if __CUDA_ARCH__ >= 800
   value = __reduce_add_sync(~0u, value);
 #else
@@ -77,12 +79,9 @@ __device__ __forceinline__ uint32_t SumOverBlock(uint32_t value, uint32_t* share
   return *shared;
 }
 
-// Calls `function` with a value of the element type.
 template <typename Function>
 void WithType(DType dtype, Function function) {
-  if (dtype == DType::kFloat16) return function(__half());
-  if (dtype == DType::kFloat32) return function(float());
-  return function(double());
+  WithElementType<__half>(dtype, function);
 }
 
 }  // namespace dropblock::cuda

@@ -2,17 +2,17 @@
 // size.
 #include <sstream>
 
-#include "plugin/definitions.h"
-#include "plugin/inference.h"
-#include "plugin/options.h"
+#include "ops/inference.h"
+#include "ops/operator.h"
+#include "ops/operators.h"
 
 using namespace dropblock;
-using namespace dropblock::plugin;
+using namespace dropblock::ops;
 
 namespace {
 
 void Run(const Operator& op, const Sizes& data, int type) {
-  std::vector<Shape> in(op.Inputs().size()), out(op.Outputs().size());
+  std::vector<Shape> in(op.inputs.size()), out(op.outputs.size());
   std::vector<int> in_types(in.size(), kUnknownType), out_types(out.size(), kUnknownType);
   in[0] = data;
   in_types[0] = type;
@@ -34,6 +34,7 @@ void Run(const Operator& op, const Sizes& data, int type) {
   Call call{};
   call.training = true;
   call.scratch = allocate;
+  call.add_randomness = [](MaskParams*) {};
   call.inputs = arrays(in, in_types);
   call.outputs = arrays(out, out_types);
   call.requests.assign(out.size(), Request::kWrite);
@@ -54,8 +55,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
     attributes.emplace_back(name, value);
   }
   try {
-    const auto definitions = AllDefinitions();
-    Run(*definitions[bytes[0] % definitions.size()]->parse(attributes), data, bytes[1] % 3);
+    Run(*Parse(kSchemas[bytes[0] % kSchemas.size()](), attributes), data, bytes[1] % 3);
   } catch (const std::invalid_argument&) {
     // A refusal. Any other exception is a finding.
   }

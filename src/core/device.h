@@ -1,0 +1,28 @@
+// What an operator can ask of the CPU or of a GPU: first fill a MaskState, and then apply it.
+#pragma once
+
+#include "core/apply/params.h"
+#include "core/mask/params.h"
+
+namespace dropblock {
+
+// `stream` is a cudaStream_t, and unused on the CPU.
+struct Device {
+  // Each of these fills a state's mask and scales.
+  void (*draw)(const MaskParams& params, const MaskState& state, void* stream);
+  void (*load)(const UserMask& mask, const MaskState& state, void* stream);
+
+  // out = (kept ? in * scale : 0)
+  void (*apply)(const MaskState& state, const ApplyParams& params, void* stream);
+  // out = (kept ? 1 : 0)
+  void (*unpack)(const MaskState& state, DType dtype, void* out, void* stream);
+
+  struct {
+    void (*copy)(void* to, const void* from, size_t bytes, void* stream);
+    // Copies to the host, and waits for that.
+    void (*fetch)(void* host, const void* from, size_t bytes, void* stream);
+    void (*clear)(void* array, size_t bytes, void* stream);
+  } memory;
+};
+
+}  // namespace dropblock

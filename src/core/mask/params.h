@@ -1,0 +1,69 @@
+// The two ways to get a mask: drawing one, or taking the user's. The operators validate and fill
+// these. All pointers are to the memory of the device that gets them.
+#pragma once
+
+#include "core/dtype.h"
+#include "core/mask/geometry.h"
+#include "core/mask/sequence.h"
+#include "core/mask/state.h"
+
+namespace dropblock {
+
+constexpr int kMaxGenerators = 16;
+
+// Philox generators in a GPU's memory. Each has a 128-bit counter, and a 64-bit key that lies
+// `key_offset` bytes after it.
+struct GpuGenerators {
+  int count;
+  uint32_t key_offset;
+  void* counters[kMaxGenerators];
+};
+
+struct MaskParams {
+  Tensor tensor;
+  uint64_t sample_offset;
+  bool calibrate;
+  Normalize normalize;
+
+  double rate;
+  // On a GPU only, where the host could not read them without waiting.
+  ScalarArray rate_array;   // its one element replaces `rate`
+  ScalarArray share_array;  // its one element multiplies that of `rate_array`
+
+  // The key is `seed` plus one number from each generator. A sum does not depend on their order.
+  uint64_t seed;
+  GpuGenerators generators;
+  // Or the key is that of `seed`'s sequence at this SequenceCounter, which the call advances.
+  ScalarArray counter;
+  uint32_t device, rank;
+
+  uint32_t* scratch;  // of ScratchBytes()
+
+  // Room for a mask before it is transposed, and for one that the GPU dilates.
+  size_t ScratchBytes() const {
+    const int masks = tensor.IsDrawnTransposed() + (tensor.MostOverlap() > kDeepOverlap);
+    return masks ? masks * MaskState::MaskBytes(tensor.Cells()) + 8 : 0;
+  }
+};
+
+// A rate from an array cannot be refused in time, so it is clamped, and NaN counts as 0.
+DROPBLOCK_INLINE double ClampRate(double rate) { return rate > 0 ? Min(rate, 1.0) : 0; }
+
+DROPBLOCK_INLINE double ShareOfRate(double rate, double share) {
+  return float(ClampRate(rate) * ClampRate(share));
+}
+
+// A packed mask from the user.
+struct UserMask {
+  const uint8_t* bits;  // at any address; the padding may hold anything
+  Normalize normalize;
+  double rate;  // for Normalize::kExpected
+};
+
+// A mask that changes nothing becomes the identity, and so leaves the data bit for bit.
+DROPBLOCK_INLINE double FirstScaleOf(const UserMask& mask, uint32_t cells, uint32_t kept) {
+  const double scale = ScaleOf(mask.normalize, mask.rate, cells, kept);
+  return kept == cells && scale == 1 ? kIdentity : scale;
+}
+
+}  // namespace dropblock

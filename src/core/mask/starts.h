@@ -1,0 +1,68 @@
+// Which positions of a chunk start a block. Part of the stored mask format (docs/mask-format.md).
+#pragma once
+
+#include "core/mask/start_distribution.h"
+#include "core/philox.h"
+
+namespace dropblock {
+
+constexpr uint32_t kDartsInFirstOutput = 6;  // its first word gives the number of darts
+constexpr uint32_t kDartsPerOutput = 8;
+
+// The random words of one chunk of one sample, four at a time.
+struct ChunkSource {
+  uint64_t key, stream;
+  uint32_t chunk;
+
+  DROPBLOCK_INLINE PhiloxWords WordsAt(uint32_t index) const {
+    return Philox({chunk, index, uint32_t(stream), uint32_t(stream >> 32)}, key);
+  }
+};
+
+// Compares 32 random numbers with one threshold at once, a binary digit at a time from the top. Bit
+// i of each word belongs to number i. Most are decided after a few digits.
+struct Comparison {
+  uint32_t below = 0, undecided = ~0u;
+
+  // `digits` holds the next digit of each number; the top bit of `threshold` is its next digit.
+  DROPBLOCK_INLINE void Feed(uint32_t digits, uint32_t threshold) {
+    const uint32_t one = 0 - (threshold >> 31);
+    below |= undecided & ~digits & one;
+    undecided &= ~(digits ^ one);
+  }
+
+  DROPBLOCK_INLINE void Feed(PhiloxWords words, uint32_t threshold) {
+    Feed(words.x, threshold);
+    Feed(words.y, threshold << 1);
+    Feed(words.z, threshold << 2);
+    Feed(words.w, threshold << 3);
+  }
+};
+
+// Bit i is set if the chunk's position i starts a block.
+DROPBLOCK_INLINE uint32_t DenseStarts(const ChunkSource& source, uint32_t threshold) {
+  Comparison comparison;
+  for (uint32_t index = 0; threshold && comparison.undecided; ++index, threshold <<= 4) {
+    comparison.Feed(source.WordsAt(index), threshold);
+  }
+  return comparison.below;
+}
+
+// The sparse rule: calls `visit(position)` for each dart of a chunk. The last chunk of a sample
+// reaches past its positions; the caller discards those.
+template <typename Visit>
+DROPBLOCK_INLINE void ForEachDart(const StartDistribution& distribution, const ChunkSource& source,
+                                  Visit visit) {
+  const uint32_t first = source.chunk << distribution.chunk_bits;
+  PhiloxWords darts = source.WordsAt(0);
+  const uint32_t count = darts.x, within = (1u << distribution.chunk_bits) - 1;
+  darts = {darts.y, darts.z, darts.w, 0};
+  for (uint32_t i = 0; i < kMaxDarts && count < distribution.tails[i]; ++i) {
+    if (i % kDartsPerOutput == kDartsInFirstOutput) darts = source.WordsAt(i / kDartsPerOutput + 1);
+    visit(first + (darts.x & within));
+    darts = {darts.x >> 16 | darts.y << 16, darts.y >> 16 | darts.z << 16,
+             darts.z >> 16 | darts.w << 16, darts.w >> 16};
+  }
+}
+
+}  // namespace dropblock

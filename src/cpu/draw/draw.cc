@@ -1,0 +1,115 @@
+#include "cpu/draw/draw.h"
+
+#include <atomic>
+#include <memory>
+
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+
+namespace dropblock::cpu {
+namespace {
+
+// Two copies of a tile's bits, 32 KB, fit the L1 cache.
+constexpr uint32_t kTileCells = 1 << 17;
+
+uint64_t TakeKeyFromSequence(const MaskParams& params) {
+  SequenceCounter counter{};
+  for (int i = 0; i < SequenceCounter::kBytes; ++i)
+    counter.bits += SequenceCounter::Part(i, Read(params.counter, i));
+  WithType(params.counter.dtype, [&](auto type) {
+    using T = decltype(type);
+    for (int i = 0; i < SequenceCounter::kCallBytes; ++i) {
+      static_cast<T*>(params.counter.data)[i] = T(counter.Next(i));
+    }
+  });
+  return counter.Key(params.seed, params.device, params.rank);
+}
+
+// Fills the mask but for its padding, and returns how many cells it keeps.
+uint32_t Rasterize(const Geometry& geometry, const StartDistribution& distribution, uint64_t key,
+                   uint32_t* mask) {
+  const uint32_t cells = geometry.cells;
+  if (distribution.method == SamplingMethod::kNothing ||
+      distribution.method == SamplingMethod::kEverything) {
+    const bool keep = distribution.method == SamplingMethod::kNothing;
+    memset(mask, keep ? 0xFF : 0, CeilDiv(cells, 8u));
+    return keep ? cells : 0;
+  }
+  // A tile must also sample the blocks that start up to `reach` cells before it. It is made large
+  // enough to keep that repeated work under a quarter.
+  const uint32_t threads = ThreadsFor(cells);
+  const uint64_t wanted = Max<uint64_t>(kTileCells, uint64_t{4} * geometry.reach);
+  const uint32_t tile_cells =
+      CeilDiv<uint64_t>(Min<uint64_t>(wanted, CeilDiv(cells, threads)), 512) * 512;
+  const uint32_t tiles = CeilDiv(cells, tile_cells), parts = Min(threads, tiles);
+
+  // Allocated here because an exception must not leave a parallel region.
+  const size_t scratch_words = Tile::ScratchWords(tile_cells, geometry.reach);
+  const std::unique_ptr<uint64_t[]> scratch(new uint64_t[parts * scratch_words]);
+  const Kernels& kernels = ChosenKernels();
+  std::atomic<uint32_t> next{0}, kept{0};
+  InParallel(parts, [&](uint32_t part) {
+    for (uint32_t tile; (tile = next++) < tiles;) {
+      const uint32_t begin = tile * tile_cells, end = begin + Min(tile_cells, cells - begin);
+      kernels.rasterize({&geometry, &distribution, key, begin, end, &scratch[part * scratch_words],
+                         reinterpret_cast<uint64_t*>(mask)});
+      kept += kernels.count_kept(mask, begin, end);
+    }
+  });
+  return kept;
+}
+
+void Transpose(const Tensor& tensor, const uint32_t* from, uint32_t* to) {
+  const uint32_t places = tensor.batch.extent * tensor.PlaneCells();
+  const uint32_t size = CeilDiv(places, 32 * ThreadsFor(tensor.Cells())) * 32;
+  const Kernels& kernels = ChosenKernels();
+  InParallel(CeilDiv(places, size), [&](uint32_t part) {
+    kernels.transpose({reinterpret_cast<const uint8_t*>(from), to, tensor.channel.extent,
+                       tensor.PlaneCells(), part * size, Min(places, (part + 1) * size)});
+  });
+}
+
+void ClearPadding(const MaskState& state) {
+  for (uint32_t word = state.cells / 32; word < MaskState::MaskWords(state.cells); ++word) {
+    state.mask[word] &= LowBits(state.cells - Min(state.cells, 32 * word));
+  }
+}
+
+void ScaleEachSample(const MaskState& state) {
+  const uint32_t size = state.group_cells.value;
+  const Kernels& kernels = ChosenKernels();
+  SplitCells(state.cells, [&](uint32_t begin, uint32_t end) {
+    for (uint32_t sample = CeilDiv(begin, size); sample < CeilDiv(end, size); ++sample) {
+      const uint32_t kept = kernels.count_kept(state.mask, sample * size, (sample + 1) * size);
+      state.Scales()[sample] = ScaleOf(Normalize::kSample, 0, size, kept);
+    }
+  });
+}
+
+void WriteScales(double first_scale, const MaskState& state) {
+  state.Scales()[0] = first_scale;
+  if (!state.HasOneScale() && !state.IsIdentity()) ScaleEachSample(state);
+}
+
+}  // namespace
+
+void Draw(const MaskParams& params, const MaskState& state, void*) {
+  const Tensor& tensor = params.tensor;
+  const auto distribution =
+      SolveDistribution(MakePlane(tensor, params.calibrate), float(params.rate));
+  const uint64_t key = params.counter.data ? TakeKeyFromSequence(params) : params.seed;
+  const bool transposed = tensor.IsDrawnTransposed();
+  const uint32_t kept = Rasterize(MakeGeometry(tensor, params.sample_offset), distribution, key,
+                                  transposed ? params.scratch : state.mask);
+  if (transposed) Transpose(tensor, params.scratch, state.mask);
+  ClearPadding(state);
+  WriteScales(ScaleOf(params.normalize, params.rate, state.cells, kept), state);
+}
+
+void Load(const UserMask& mask, const MaskState& state, void*) {
+  memcpy(state.mask, mask.bits, MaskState::MaskBytes(state.cells));
+  const uint32_t kept = ChosenKernels().count_kept(state.mask, 0, state.cells);
+  WriteScales(FirstScaleOf(mask, state.cells, kept), state);
+}
+
+}  // namespace dropblock::cpu

@@ -1,0 +1,12 @@
+// Filling a MaskState on the CPU.
+#pragma once
+
+#include "core/mask/params.h"
+
+namespace dropblock::cpu {
+
+// As in Device.
+void Draw(const MaskParams& params, const MaskState& state, void*);
+void Load(const UserMask& mask, const MaskState& state, void*);
+
+}  // namespace dropblock::cpu

@@ -1,0 +1,41 @@
+// Sharing work among OpenMP's threads.
+#pragma once
+
+#include <omp.h>
+
+#include "core/arithmetic.h"
+
+namespace dropblock::cpu {
+
+// Set in a forked process. libgomp's threads do not survive a fork, and it would wait for them
+// forever.
+inline bool use_one_thread = false;
+
+inline uint32_t ThreadsFor(uint32_t cells) {
+  // Waking a thread costs about as much as streaming this many cells.
+  constexpr uint32_t kCellsPerThread = 1 << 16;
+  if (use_one_thread) return 1;
+  return Min<uint32_t>(omp_get_max_threads(), Max(cells / kCellsPerThread, 1u));
+}
+
+// Calls `work(part)` for each part below `parts`, on as many threads. It wakes the whole team even
+// so: libgomp ends the threads that a smaller team leaves out, and MXNet's next operator would have
+// to make them again.
+template <typename Work>
+void InParallel(uint32_t parts, Work work) {
+  if (parts == 1) return work(0);
+#pragma omp parallel for
+  for (uint32_t part = 0; part < parts; ++part) work(part);
+}
+
+// Calls `work(begin, end)` on each thread's part of the cells.
+template <typename Work>
+void SplitCells(uint32_t cells, Work work) {
+  const uint32_t threads = ThreadsFor(cells);
+  // 512 cells are a cache line of the mask, so no two threads touch one line of any array.
+  const uint32_t size = CeilDiv(cells, 512 * threads) * 512;
+  InParallel(CeilDiv(cells, size),
+             [&](uint32_t part) { work(part * size, Min(cells, (part + 1) * size)); });
+}
+
+}  // namespace dropblock::cpu

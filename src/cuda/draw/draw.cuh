@@ -1,0 +1,95 @@
+// Filling a MaskState on a GPU: which kernels are launched, and how.
+#pragma once
+
+#include "cuda/draw/dilate.cuh"
+#include "cuda/draw/rasterize.cuh"
+#include "cuda/draw/scales.cuh"
+#include "cuda/draw/transpose.cuh"
+#include "cuda/gpu.cuh"
+
+namespace dropblock::cuda {
+
+inline uint32_t TileWords(const Geometry& geometry, const Gpu& gpu) {
+  if (strategy == Strategy::kSmallTiles) return 4;
+  // A tile has at least one mask word per thread. Together with TileShared, it must fit in the 48
+  // KB of shared memory that all cards have.
+  constexpr uint32_t kFewest = kRasterizeThreads, kMost = 8192;
+  const uint32_t words =
+      CeilDiv(MaskState::MaskWords(geometry.cells), gpu.multiprocessors * kTilesPerMultiprocessor);
+  return CeilDiv(Min(Max(words, kFewest), kMost), 32u) * 32;
+}
+
+inline void LaunchRasterize(const MaskParams& params, const Geometry& geometry,
+                            const MaskState& state, uint32_t* mask, const Launcher& launcher) {
+  const Gpu& gpu = CurrentGpu();
+  Workspace& workspace = Workspace::Of(gpu.device, launcher.stream);
+  RasterizeJob job{
+      params, geometry, MakePlane(params.tensor, params.calibrate), BlockPattern(geometry),
+      state,  mask};
+  if (params.rate_array.data) {
+    job.slot = workspace.SlotFor(job.plane);
+  } else {
+    job.distribution = SolveDistribution(job.plane, float(params.rate));
+  }
+  job.total = workspace.KeptTotal();
+  job.tile_words = TileWords(geometry, gpu);
+  job.list_capacity = strategy == Strategy::kSmallTiles ? 5 : kListCapacity;
+  launcher.Launch(job.block.IsNested() ? Rasterize<true> : Rasterize<false>,
+                  CeilDiv(MaskState::MaskWords(state.cells), job.tile_words), kRasterizeThreads,
+                  4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
+}
+
+inline void DrawBits(const MaskParams& params, const MaskState& state, void* stream) {
+  const bool transposed = params.tensor.IsDrawnTransposed();
+  const Transposition transposition(params.tensor);
+  if (transposed && !transposition.FillsWords()) {
+    Clear(state.mask, MaskState::MaskBytes(state.cells), stream);
+  }
+  Geometry geometry = MakeGeometry(params.tensor, params.sample_offset);
+  const auto shifts = IsDilated(params) ? TakeShifts(&geometry) : std::vector<uint32_t>();
+
+  // Each shift moves the mask to the other of two buffers, so it starts in whichever makes it end
+  // in the right one.
+  const uint32_t words = MaskState::MaskWords(state.cells);
+  uint32_t* mask = transposed ? params.scratch : state.mask;
+  uint32_t* spare = transposed ? params.scratch + words : params.scratch;
+  if (shifts.size() % 2) std::swap(mask, spare);
+  LaunchRasterize(params, geometry, state, mask, InOrder(stream));
+  for (uint32_t shift : shifts) {
+    InOrder(stream).Launch(Dilate, CeilDiv(words, kDilateThreads), kDilateThreads, 0, state, mask,
+                           shift, spare);
+    std::swap(mask, spare);
+  }
+
+  if (transposed) {
+    Overlapping(stream).Launch(transposition.FillsWords() ? Transpose<true> : Transpose<false>,
+                               CeilDiv(transposition.tasks, kTransposeThreads), kTransposeThreads,
+                               0, transposition, mask, state);
+  }
+}
+
+inline void LaunchScaleEachSample(const MaskState& state, void* stream) {
+  // About eight mask words a thread.
+  const uint32_t threads = Min(CeilDiv(state.group_cells.value, 32u * 32 * 8) * 32, 1024u);
+  Overlapping(stream).Launch(ScaleEachSample, state.Groups(), threads, 0, state);
+}
+
+inline void Draw(const MaskParams& params, const MaskState& state, void* stream) {
+  DrawBits(params, state, stream);
+  // Rasterize has written one scale for the whole tensor, from a count taken before any dilation.
+  const bool counts =
+      params.normalize == Normalize::kBatch || params.normalize == Normalize::kSample;
+  if (!state.HasOneScale() || (counts && IsDilated(params))) LaunchScaleEachSample(state, stream);
+}
+
+inline void Load(const UserMask& mask, const MaskState& state, void* stream) {
+  const Gpu& gpu = CurrentGpu();
+  const Launcher launcher = InOrder(stream);
+  const uint32_t thread_blocks = Min(CeilDiv(MaskState::MaskWords(state.cells) / 4, kLoadThreads),
+                                     gpu.multiprocessors * kTilesPerMultiprocessor);
+  launcher.Launch(LoadMask, thread_blocks, kLoadThreads, 0, mask, state,
+                  Workspace::Of(gpu.device, launcher.stream).KeptTotal());
+  if (!state.HasOneScale()) LaunchScaleEachSample(state, stream);
+}
+
+}  // namespace dropblock::cuda

@@ -1,0 +1,126 @@
+// The kernel that draws a mask into the state, a tile per thread block.
+#pragma once
+
+#include "cuda/draw/rate_and_key.cuh"
+#include "cuda/draw/tile_rasterizer.cuh"
+#include "cuda/draw/workspace.cuh"
+
+namespace dropblock::cuda {
+
+// Thread blocks that share a multiprocessor hide each other's barriers. With fewer than 4, masks of
+// small blocks are drawn more slowly. More than 5 do not fit at once.
+constexpr uint32_t kTilesPerMultiprocessor = 4;
+#if __CUDA_ARCH__ == 750
+constexpr uint32_t kResidentTiles = 4;  // Turing holds only 1024 threads
+#else
+constexpr uint32_t kResidentTiles = 5;
+#endif
+
+struct RasterizeJob {
+  MaskParams params;
+  Geometry geometry;
+  Plane plane;
+  BlockPattern block;
+  MaskState state;
+  uint32_t* mask;                  // the state's, or scratch
+  StartDistribution distribution;  // for `params.rate`
+  Workspace::Slot slot;            // for `params.rate_array`
+  unsigned long long* total;
+  uint32_t tile_words;  // a multiple of 4
+  uint32_t list_capacity;
+};
+
+// Writes the complement of a tile of dropped cells, and returns this thread's count of kept ones.
+__device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells, uint4* mask) {
+  uint32_t kept = 0;
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; 128 * i < cells; i += kRasterizeThreads) {
+    const uint4 dropped = tile[i], bits{~dropped.x, ~dropped.y, ~dropped.z, ~dropped.w};
+    mask[i] = bits;
+    kept += __popc(bits.x) + __popc(bits.y) + __popc(bits.z) + __popc(bits.w);
+  }
+  return kept;
+}
+
+// The last thread block to get here writes the scale. It also updates the generators and the cache
+// of distributions, which is safe only now that all the others have read them.
+__device__ __forceinline__ void Finish(const RasterizeJob& job, const TileShared& shared,
+                                       double rate, uint32_t kept) {
+  if (!IsLastToCount(job.total, kept)) return;
+  if (shared.is_new_distribution) StoreDistribution(job.slot, float(rate), shared.distribution);
+  AdvanceKey(job.params, shared.counter);
+  job.state.Scales()[0] = ScaleOf(job.params.normalize, rate, job.state.cells, kept);
+}
+
+// mask = ~(the union of the blocks at the sampled starts), and state.scale[0] = ScaleOf(kept
+// cells).
+//
+// `__launch_bounds__` caps this kernel's registers, so that Apply can start beside it.
+template <bool kNested>
+__global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
+    Rasterize(const RasterizeJob job) {
+  extern __shared__ uint4 tile_with_margins[];
+  __shared__ TileShared shared;
+  __shared__ uint32_t kept_here;
+  // Not if Transpose comes next: started early, its few thread blocks would all crowd onto the
+  // multiprocessors that have room.
+  if (job.mask == job.state.mask) LetNextStart();
+  const Geometry& geometry = job.geometry;
+  const uint32_t begin = 32 * blockIdx.x * job.tile_words;
+  const uint32_t cells = min(32 * job.tile_words, geometry.cells - begin);
+  const uint32_t warp = threadIdx.x / 32;
+
+  // The key, the rate and its distribution each wait on memory, so separate warps ask at once.
+  const bool has_rate_array = job.params.rate_array.data;
+  if (has_rate_array && warp == 2 && 128 * (threadIdx.x % 32) < sizeof(DistributionCache)) {
+    FetchIntoL2(reinterpret_cast<char*>(job.slot.cache) + 128 * (threadIdx.x % 32));
+  }
+  if (warp == 0) {
+    SequenceCounter counter;
+    const uint64_t key = ReadKey(job.params, &counter);
+    if (threadIdx.x == 0)
+      shared.key = key, shared.counter = counter, shared.thrown = 0, kept_here = 0;
+  }
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; i < (job.tile_words + kWordsBefore + kWordsAfter) / 4;
+       i += kRasterizeThreads) {
+    tile_with_margins[i] = {};
+  }
+  const double rate = ReadRate(job.params);
+  if (has_rate_array && rate == 0) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
+    return;
+  }
+  const bool is_new_distribution =
+      warp == 1 && has_rate_array &&
+      !FindDistribution(job.slot, job.plane, float(rate), &shared.distribution);
+  if (threadIdx.x == 32) {
+    shared.is_new_distribution = is_new_distribution;
+    if (!has_rate_array) shared.distribution = job.distribution;
+    const bool draws = shared.distribution.method == SamplingMethod::kSparse ||
+                       shared.distribution.method == SamplingMethod::kDense;
+    shared.spans = draws
+                       ? SpansOfTile(geometry, shared.distribution.chunk_bits, begin, begin + cells)
+                       : TileSpans{};
+  }
+  __syncthreads();
+
+  const uint4* tile = tile_with_margins + kWordsBefore / 4;
+  const BitTile bits(tile, cells);
+  const bool everything = shared.distribution.method == SamplingMethod::kEverything;
+  if (everything || cells % 128) {
+    // The mask's padding counts as dropped.
+    for (uint32_t cell = (everything ? 0 : cells) + 32 * threadIdx.x;
+         cell < CeilDiv(cells, 128u) * 128; cell += 32 * kRasterizeThreads) {
+      bits.Or32(cell, ~0u);
+    }
+    __syncthreads();
+  }
+  TileRasterizer<kNested>{geometry, job.block, shared, bits, begin, job.list_capacity}.Rasterize();
+
+  const uint32_t kept = SumOverThreadBlock(
+      WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &kept_here);
+  if (threadIdx.x == 0) Finish(job, shared, rate, kept);
+}
+
+}  // namespace dropblock::cuda

@@ -1,0 +1,259 @@
+#include "mxnet/lib_api/portable.h"
+
+#include <mxnet/lib_api.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <utility>
+
+#include "mxnet/generators.h"
+#include "ops/calls.h"
+#include "ops/inference.h"
+#include "ops/operators.h"
+#include "ops/records.h"
+
+namespace dropblock::lib_api {
+namespace {
+
+using namespace mxnet::ext;
+using namespace ops;
+using Dictionary = std::unordered_map<std::string, std::string>;
+using Dimensions = std::vector<std::vector<unsigned>>;
+
+// The noise has three dimensions to spare MXNet a buffer overrun: for each input of unknown rank,
+// it reserves one size too few.
+const Sizes kNoiseShape{4, 4, 4};
+constexpr int kNoiseCells = 64;
+
+std::atomic<int (*)()> current_cpu{[] { return 0; }};
+
+// lib_api has no way to order a change among the calls, so the package waits for them first.
+struct DrainedQueue : CallQueue {
+  void Push(std::function<void()> change) override { change(); }
+  bool NeedsWait() const override { return true; }
+};
+
+Array ArrayOf(const MXTensor& tensor) { return {tensor.data_ptr, tensor.shape, tensor.dtype}; }
+
+// lib_api can only overwrite an output.
+Call CallOf(const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
+            const OpResource& resource) {
+  Call call{};
+  call.on_gpu = inputs[0].ctx.dev_type == "gpu";
+  call.device = inputs[0].ctx.dev_id;
+  call.stream = resource.get_cuda_stream();
+  call.scratch = [&resource, on_gpu = call.on_gpu](size_t bytes) {
+    return on_gpu ? resource.alloc_gpu(bytes) : resource.alloc_cpu(bytes);
+  };
+  for (const MXTensor& tensor : inputs) call.inputs.push_back(ArrayOf(tensor));
+  for (const MXTensor& tensor : outputs) call.outputs.push_back(ArrayOf(tensor));
+  call.requests.assign(outputs.size(), Request::kWrite);
+  return call;
+}
+
+void ReadNoise(const MXTensor& tensor, const OpResource& resource, Call* call) {
+  float noise[kNoiseCells];
+  DeviceOf(*call).memory.fetch(noise, tensor.data_ptr, sizeof(noise), call->stream);
+  call->training = noise[0] != 1;  // in training, a cell is 0 or 2
+  for (float cell : noise) call->entropy = call->entropy << 1 | (cell != 0);
+  // Outside training the noise holds no random bits, but a layer in 'always' mode needs some.
+  call->add_randomness = [&resource, call](MaskParams* params) {
+    if (call->training) return;
+    void* states = call->on_gpu ? static_cast<void*>(resource.get_gpu_rand_states())
+                                : resource.get_cpu_rand_states();
+    AddGenerator(states, call->on_gpu, params);
+  };
+}
+
+// An executor that mirrors a node runs it twice. The noise stays the same, but a counter moves.
+void RefuseMirroredCounter(const Dictionary& attributes) {
+  const char* mirror = getenv("MXNET_BACKWARD_DO_MIRROR");
+  if ((attributes.count("use_counter") || attributes.count("first_call")) &&
+      ((mirror && atoi(mirror)) || attributes.count("__force_mirroring__"))) {
+    Refuse(
+        "MXNET_BACKWARD_DO_MIRROR or force_mirroring would give a seeded layer a wrong gradient. "
+        "Turn it off");
+  }
+}
+
+void RunForward(const Operator& op, RecordView* view, const std::vector<MXTensor>& inputs,
+                const std::vector<MXTensor>& outputs, const OpResource& resource) {
+  Call call = CallOf(inputs, outputs, resource);
+  call.view = view;
+  ReadNoise(inputs.back(), resource, &call);
+  op.Run(call);
+}
+
+// `given` holds the outputs' gradients, then the inputs with the noise, and then the outputs.
+void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
+                 std::vector<MXTensor>& gradients, const OpResource& resource) {
+  const size_t first_input = op.outputs.size(), first_output = first_input + gradients.size();
+  std::vector<MXTensor> inputs, outputs, zeros;
+  for (uint32_t i : IndicesOf(op.outputs, Role::kData)) inputs.push_back(given[i]);
+  for (const char* name : op.schema.saved) {
+    const auto [is_output, index] = op.Find(name);
+    inputs.push_back(given[(is_output ? first_output : first_input) + index]);
+  }
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const bool flows = i < op.inputs.size() && op.inputs[i]->role == Role::kData;
+    (flows ? outputs : zeros).push_back(gradients[i]);
+  }
+  const Call call = CallOf(inputs, outputs, resource);
+  Parse(op.schema.backward(), op.BackwardAttributes())->Run(call);
+  for (const MXTensor& each : zeros) {
+    const size_t size = each.dtype == kUint8 ? 1 : SizeOf(DType(each.dtype));
+    if (each.data_ptr) DeviceOf(call).memory.clear(each.data_ptr, each.size() * size, call.stream);
+  }
+}
+
+// lib_api's callbacks carry no context, so each of kSchemas needs its own.
+template <size_t kIndex, int kNoiseInputs>
+struct Callbacks {
+  static const Schema& TheSchema() { return kSchemas[kIndex](); }
+
+  // Errors are thrown: those that lib_api collects are never cleared.
+  template <typename Work>
+  static MXReturnValue Named(Work work) try {
+    work();
+    return MX_SUCCESS;
+  } catch (const std::exception& error) {
+    Refuse(TheSchema().name + (": " + std::string(error.what())));
+  }
+
+  static auto ParseNode(const Dictionary& attributes) {
+    return Parse(TheSchema(), {attributes.begin(), attributes.end()});
+  }
+
+  template <typename Work>
+  static MXReturnValue With(const Dictionary& attributes, Work work) {
+    return Named([&] { work(*ParseNode(attributes)); });
+  }
+
+  static void RequireNoise(const Operator& op, size_t inputs) {
+    if (kNoiseInputs == 0) {
+      Refuse(
+          "this graph needs the full registration, which is off here. Convert it with "
+          "mxnet_dropblock.portable_symbol(mx.sym.load(file)).save(file)");
+    }
+    RequireInputCount(op.inputs.size() + 1, inputs);
+  }
+
+  static MXReturnValue Count(const Dictionary& attributes, int* inputs, int* outputs) {
+    return With(attributes, [&](const Operator& op) {
+      *inputs = op.inputs.size() + kNoiseInputs;
+      *outputs = op.outputs.size();
+    });
+  }
+
+  static MXReturnValue ListAuxiliary(const Dictionary& attributes, std::vector<int>* indices) {
+    return With(attributes, [&](const Operator& op) {
+      for (uint32_t index : op.AuxiliaryInputs()) indices->push_back(index);
+    });
+  }
+
+  static MXReturnValue InferTypes(const Dictionary& attributes, std::vector<int>* inputs,
+                                  std::vector<int>* outputs) {
+    return With(attributes, [&](const Operator& op) {
+      RequireNoise(op, inputs->size());
+      Unify("noise", inputs->back(), int(DType::kFloat32));
+      outputs->assign(outputs->size(), kUnknownType);
+      op.InferTypes(*inputs, *outputs);
+    });
+  }
+
+  static MXReturnValue InferShapes(const Dictionary& attributes, Dimensions* inputs,
+                                   Dimensions* outputs) {
+    return With(attributes, [&](const Operator& op) {
+      RequireNoise(op, inputs->size());
+      RefuseMirroredCounter(attributes);
+      std::vector<Shape> in(inputs->size()), out(outputs->size());
+      for (size_t i = 0; i < in.size(); ++i) {
+        for (int size : (*inputs)[i]) (in[i] = in[i].value_or(Sizes{}))->push_back(size);
+      }
+      Unify("noise", in.back(), kNoiseShape);
+      // lib_api cannot say that a shape is known only in part.
+      if (!op.InferShapes(in, out)) return;
+      for (size_t i = 0; i < in.size(); ++i) {
+        if (in[i]) (*inputs)[i].assign(in[i]->begin(), in[i]->end());
+      }
+      for (size_t i = 0; i < out.size(); ++i) (*outputs)[i].assign(out[i]->begin(), out[i]->end());
+    });
+  }
+
+  static MXReturnValue Forward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
+                               std::vector<MXTensor>* outputs, const OpResource& resource) {
+    return With(attributes,
+                [&](const Operator& op) { RunForward(op, nullptr, *inputs, *outputs, resource); });
+  }
+
+  static MXReturnValue Backward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
+                                std::vector<MXTensor>* gradients, const OpResource& resource) {
+    return With(attributes,
+                [&](const Operator& op) { RunBackward(op, *inputs, *gradients, resource); });
+  }
+
+  class NodeState : public CustomStatefulOp {
+   public:
+    NodeState(const Dictionary* attributes, const MXContext* context)
+        : op_(ParseNode(*attributes)) {
+      static const auto& queue = *new std::shared_ptr<CallQueue>(new DrainedQueue);
+      if (!op_->Follows()) return;
+      const bool gpu = context->dev_type == "gpu";
+      view_ =
+          op_->Follows()->ViewOn(KeyOf(gpu, gpu ? context->dev_id : current_cpu.load()()), queue);
+    }
+
+    MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs,
+                          const OpResource& resource) override {
+      return Named([&] { RunForward(*op_, view_.get(), *inputs, *outputs, resource); });
+    }
+
+    MXReturnValue Backward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* gradients,
+                           const OpResource& resource) override {
+      return Named([&] { RunBackward(*op_, *inputs, *gradients, resource); });
+    }
+
+   private:
+    const std::shared_ptr<const Operator> op_;
+    std::shared_ptr<RecordView> view_;
+  };
+
+  static MXReturnValue CreateState(const Dictionary& attributes, const MXContext& context,
+                                   const Dimensions&, std::vector<int>, CustomStatefulOp** state) {
+    return Named([&] { *state = CustomStatefulOp::create<NodeState>(&attributes, &context); });
+  }
+
+  static void Register(const std::string& prefix) {
+    // lib_api itself registers a backward operator's own name, as its forward operator's twin.
+    if (!kNoiseInputs && TheSchema().is_backward) return;
+    static const std::string name = prefix + TheSchema().name;
+    CustomOp& op = Registry<CustomOp>::get()->add(name.c_str());
+    op.setParseAttrs(Count).setInferType(InferTypes).setInferShape(InferShapes);
+    op.setMutateInputs(ListAuxiliary);
+    if (kNoiseInputs && TheSchema().can_be_layer) {
+      op.setCreateOpState(CreateState, "cpu").setCreateOpState(CreateState, "gpu");
+      return;
+    }
+    op.setForward(Forward, "cpu").setForward(Forward, "gpu");
+    if (TheSchema().backward) {
+      op.setBackward(Backward, "cpu").setBackward(Backward, "gpu");
+    }
+  }
+};
+
+template <int kNoiseInputs, size_t... kIndices>
+void RegisterAll(const std::string& prefix, std::index_sequence<kIndices...>) {
+  (Callbacks<kIndices, kNoiseInputs>::Register(prefix), ...);
+}
+
+}  // namespace
+
+void RegisterPortableOperators() {
+  RegisterAll<1>("_portable_", std::make_index_sequence<kSchemas.size()>());
+}
+
+void RegisterPlaceholders() { RegisterAll<0>("", std::make_index_sequence<kSchemas.size()>()); }
+
+void SetCurrentCpuGetter(int (*current)()) { current_cpu = current; }
+
+}  // namespace dropblock::lib_api

@@ -1,0 +1,52 @@
+#include "mxnet/native/engine_queue.h"
+
+#include <unistd.h>
+
+#include <mutex>
+
+#include "mxnet/native/wheel_check.h"
+
+namespace dropblock::native {
+namespace {
+
+using namespace ops;
+using namespace wheel;
+
+// Variables are reused and never deleted, which the engine may no longer be able to do at exit.
+auto& spare_mutex = *new std::mutex;
+auto& spare_variables = *new std::vector<void*>;
+
+}  // namespace
+
+std::shared_ptr<CallQueue> EngineQueue::OfThisThread(Context context) {
+  thread_local std::map<ContextKey, std::shared_ptr<CallQueue>> queues;
+  auto& queue = queues[KeyOf(context.device_type == kGpu, context.device_id)];
+  if (!queue) queue = std::make_shared<EngineQueue>(context);
+  return queue;
+}
+
+EngineQueue::EngineQueue(Context context) : context_(context), process_(getpid()) {
+  const std::lock_guard<std::mutex> lock(spare_mutex);
+  if (spare_variables.empty()) spare_variables.push_back(Mxnet().get_engine()->NewVariable());
+  variable_ = spare_variables.back();
+  spare_variables.pop_back();
+}
+
+EngineQueue::~EngineQueue() {
+  const std::lock_guard<std::mutex> lock(spare_mutex);
+  spare_variables.push_back(variable_);
+}
+
+void EngineQueue::Push(std::function<void()> change) {
+  using Change = std::function<void()>;
+  // On the calls' own worker, so that a GPU never waits for the CPU's. A forked child has no GPU.
+  const Context context =
+      context_.device_type == kGpu && getpid() != process_ ? Context{kCpu, 0} : context_;
+  // The engine would otherwise skip the change after any call that failed.
+  const OperationKind kind = kNoSkip;
+  Mxnet().push([](void*, void* held) { (*static_cast<Change*>(held))(); },
+               new Change(std::move(change)), [](void* held) { delete static_cast<Change*>(held); },
+               &context, nullptr, 0, &variable_, 1, &kind, 0, "DropblockChange");
+}
+
+}  // namespace dropblock::native

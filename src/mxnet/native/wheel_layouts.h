@@ -1,0 +1,263 @@
+// All that this project knows about the insides of MXNet 1.9's official x86-64 wheels: the memory
+// layout of the types that cross into an operator, and the names of the functions that it calls.
+//
+// MXNet's own headers cannot serve. The wheels were built by GCC 4.8, whose std::function and
+// std::unordered_map differ from a newer compiler's. std::vector, std::shared_ptr and the
+// reference-counted std::string do not. wheel_check.cc decides whether this file applies.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#if !defined(_GLIBCXX_USE_CXX11_ABI) || _GLIBCXX_USE_CXX11_ABI
+#error "Build against libstdc++ with -D_GLIBCXX_USE_CXX11_ABI=0"
+#endif
+
+namespace dropblock::wheel {
+
+constexpr int kOldestVersion = 10900, kNewestVersion = 10901;
+constexpr char kCompiler[] = "GCC: (GNU) 4.8.";  // as it signs the library's .comment section
+
+// GCC 4.8's std::function. This one calls a plain function, which gets the object itself as its
+// first argument, and so can read `context`.
+struct Function {
+  template <typename Result, typename... Arguments>
+  explicit Function(Result (*function)(const Function&, Arguments...), const void* data = nullptr)
+      : context(data), invoker(reinterpret_cast<void*>(function)) {}
+
+  const void* context;
+  const void* unused = nullptr;
+  bool (*manager)(Function&, const Function&, int) = [](Function& to, const Function& from,
+                                                        int op) {
+    constexpr int kClone = 2;
+    if (op == kClone) to.context = from.context;
+    return false;
+  };
+  void* invoker;
+};
+
+// std::unordered_map<std::string, std::string>
+struct Dictionary {
+  struct Item {
+    Item* next;
+    std::string key, value;
+  };
+  void* buckets;
+  size_t bucket_count;
+  Item* first;
+  size_t size;
+  size_t rehash_policy[2];
+};
+
+// dmlc::any
+struct Any {
+  struct Type {
+    void (*destroy)(void* storage);
+    void (*copy)(void* storage, const void* from);
+    const std::type_info* info;
+  };
+  const Type* type;
+  void* storage[3];
+};
+
+struct ParamFieldInfo {
+  std::string name, type, type_info, description;
+};
+
+// The front of nnvm::Op.
+struct Op {
+  std::string name, description;
+  std::vector<ParamFieldInfo> arguments;
+  uint32_t num_inputs, num_outputs, support_level;
+  Function get_num_outputs, get_num_inputs, attr_parser;
+};
+
+struct NodeAttrs {
+  const Op* op;
+  std::string name;
+  Dictionary dict;
+  Any parsed;
+  std::vector<void*> subgraphs;
+};
+
+struct Node;
+
+struct NodeEntry {
+  std::shared_ptr<Node> node;
+  uint32_t index, version;
+};
+
+// The front of nnvm::Node. Only MXNet creates and destroys these.
+struct Node {
+  NodeAttrs attrs;
+  std::vector<NodeEntry> inputs;
+  std::vector<std::shared_ptr<Node>> control_deps;
+};
+
+struct Symbol {
+  std::vector<NodeEntry> outputs;
+};
+
+struct TShape {
+  static constexpr int kInline = 4;
+  int ndim;  // -1 when unknown
+  int heap_capacity;
+  int64_t inline_sizes[kInline];
+  int64_t* heap;  // from new[]
+
+  const int64_t* begin() const { return ndim <= kInline ? inline_sizes : heap; }
+  const int64_t* end() const { return begin() + ndim; }
+
+  void Assign(const std::vector<int64_t>& sizes) {
+    const int count = sizes.size();
+    if (count > kInline && count > heap_capacity) {
+      int64_t* larger = new int64_t[count];
+      delete[] heap;
+      heap = larger;
+      heap_capacity = count;
+    }
+    ndim = count;
+    for (int i = 0; i < count; ++i) (count <= kInline ? inline_sizes : heap)[i] = sizes[i];
+  }
+};
+
+struct TBlob {
+  void* data;
+  TShape shape;
+  int type;
+  void* dltensor[6];
+};
+
+struct NDArray {
+  std::shared_ptr<void> chunk;
+  TShape shape;
+  size_t byte_offset;
+  int type;
+  bool reuse;
+  int storage_type;
+  NodeEntry entry;
+  TBlob blob;  // valid after set_blob
+};
+
+enum DeviceType { kCpu = 1, kGpu = 2 };
+enum StorageType { kUnknownStorage = -1, kDenseStorage = 0 };
+enum DispatchMode { kUnknownDispatch = -1, kFCompute, kFComputeEx, kFComputeFallback };
+enum ResourceType { kTempSpace = 1, kParallelRandom = 2 };
+
+enum OperationKind { kNoSkip = 7 };  // FnProperty
+
+struct Context {
+  DeviceType device_type;
+  int32_t device_id;
+};
+
+struct Engine {
+  // The first of its virtual functions.
+  struct Functions {
+    void *notify_shutdown, *stop, *start;
+    void* (*new_variable)(Engine*);
+  } const* functions;
+
+  void* NewVariable() { return functions->new_variable(this); }
+};
+
+// What an OpStatePtr points to. Each call with the state writes the variable.
+struct OpState {
+  void* variable;
+  void* state;
+};
+
+struct Resource {
+  ResourceType type;
+  void* variable;
+  int32_t id;
+  void** object;  // a RandGenerator begins with the pointer to its states
+};
+
+struct OpContext {
+  bool need_grad, is_train;
+  struct {
+    Context context;
+    void** stream;  // an mshadow::Stream<gpu> begins with its cudaStream_t
+    void* aux_stream;
+    bool is_bulk;
+  } run;
+  void* on_complete[3];
+  std::vector<Resource> requested;
+};
+
+#ifdef __x86_64__
+static_assert(sizeof(Op) == 152 && sizeof(NodeAttrs) == 120 && sizeof(TBlob) == 112 &&
+              sizeof(NDArray) == 224);
+#endif
+
+// MXNet's exported functions. A member function takes its object first.
+struct Api {
+  // nnvm::Op::set_attr<T>, for each T that an operator's attributes have.
+  using SetAttr = void (*)(Op*, const std::string& name, const Function& value, int priority);
+  SetAttr set_count, set_names, set_indices, set_pairs, set_resources, set_gradient;
+  SetAttr set_infer_shape, set_infer_type, set_infer_storage, set_compute, set_compute_arrays;
+  SetAttr set_create_state, set_stateful_compute;
+
+  void* (*get_space)(const Resource*, size_t bytes);
+  void (*allocate)(const NDArray*);
+  void (*set_blob)(const NDArray*);
+  void (*leave_onednn_layout)(void* chunk);  // null in builds without oneDNN
+
+  Engine* (*get_engine)();
+  int (*push)(void (*run)(void* run_context, void* data), void* data, void (*free)(void* data),
+              const Context*, void** read, int reads, void** written, int writes,
+              const OperationKind*, int priority, const char* name);
+
+  int (*get_version)(int* version);
+  int (*get_op)(const char* name, Op** op);
+  int (*create_symbol)(Op*, unsigned count, const char** keys, const char** values, Symbol**);
+  int (*free_symbol)(Symbol*);
+
+  // Calls `bind(member, symbol, required)` for each member.
+  template <typename Bind>
+  void ForEach(Bind bind_as) {
+    const auto bind = [&](auto& member, const std::string& name) { bind_as(member, name, true); };
+    const auto setter = [&](SetAttr& member, const std::string& signature) {
+      bind(member, "_ZN4nnvm2Op8set_attrISt8functionIF" + signature + "EEEERS0_RKSsRKT_i");
+    };
+    setter(set_count, "jRKNS_9NodeAttrsE");
+    setter(set_names, "St6vectorISsSaISsEERKNS_9NodeAttrsE");
+    setter(set_indices, "St6vectorIjSaIjEERKNS_9NodeAttrsE");
+    setter(set_pairs, "St6vectorISt4pairIiiESaIS5_EERKNS_9NodeAttrsE");
+    setter(set_resources,
+           "St6vectorIN5mxnet15ResourceRequestESaIS5_EERKNS_9NodeAttrsEiNS4_12DispatchModeE");
+    setter(set_gradient, "St6vectorINS_9NodeEntryESaIS4_EERKSt10shared_ptrINS_4NodeEERKS6_");
+    setter(set_infer_shape, "bRKNS_9NodeAttrsEPSt6vectorIN5mxnet6TShapeESaIS8_EESB_");
+    setter(set_infer_type, "bRKNS_9NodeAttrsEPSt6vectorIiSaIiEES9_");
+    setter(set_infer_storage, "bRKNS_9NodeAttrsEiPN5mxnet12DispatchModeEPSt6vectorIiSaIiEESC_");
+    setter(set_compute,
+           "vRKNS_9NodeAttrsERKN5mxnet9OpContextERKSt6vectorINS6_5TBlobESaISB_EERKSA_INS6_"
+           "9OpReqTypeESaISG_EESF_");
+    setter(set_compute_arrays,
+           "vRKNS_9NodeAttrsERKN5mxnet9OpContextERKSt6vectorINS6_7NDArrayESaISB_EERKSA_INS6_"
+           "9OpReqTypeESaISG_EESF_");
+    setter(set_create_state,
+           "N5mxnet10OpStatePtrERKNS_9NodeAttrsENS3_7ContextERKSt6vectorINS3_6TShapeESaISA_EERKS9_"
+           "IiSaIiEE");
+    setter(set_stateful_compute,
+           "vRKN5mxnet10OpStatePtrERKNS3_9OpContextERKSt6vectorINS3_5TBlobESaISB_EERKSA_INS3_"
+           "9OpReqTypeESaISG_EESF_");
+    bind(get_engine, "_ZN5mxnet6Engine3GetEv");
+    bind(push, "MXEnginePushSync");
+    bind(get_space, "_ZNK5mxnet8Resource18get_space_internalEm");
+    bind(allocate, "_ZNK5mxnet7NDArray13CheckAndAllocEv");
+    bind(set_blob, "_ZNK5mxnet7NDArray8SetTBlobEv");
+    bind_as(leave_onednn_layout, "_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv", false);
+    bind(get_version, "MXGetVersion");
+    bind(get_op, "NNGetOpHandle");
+    bind(create_symbol, "NNSymbolCreateAtomicSymbol");
+    bind(free_symbol, "NNSymbolFree");
+  }
+};
+
+}  // namespace dropblock::wheel

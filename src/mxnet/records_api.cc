@@ -1,0 +1,86 @@
+// The entry points through which the Python package owns records and shares.
+#include "ops/records.h"
+
+using namespace dropblock::ops;
+
+namespace {
+
+using RecordHandle = std::shared_ptr<Record>;
+using ShareHandle = std::shared_ptr<Share>;
+
+std::map<uint64_t, uint64_t> ReadPairs(const uint64_t* numbers, size_t count) {
+  std::map<uint64_t, uint64_t> pairs;
+  for (size_t i = 0; i + 1 < count; i += 2) pairs[numbers[i]] = numbers[i + 1];
+  return pairs;
+}
+
+std::string ToJson(uint64_t number) { return std::to_string(number); }
+
+std::string ToJson(const std::pair<const uint64_t, uint64_t>& pair) {
+  return "[" + ToJson(pair.first) + "," + ToJson(pair.second) + "]";
+}
+
+template <typename Items>
+std::string ListToJson(const Items& items) {
+  std::string text;
+  for (const auto& item : items) text += (text.empty() ? "" : ",") + ToJson(item);
+  return "[" + text + "]";
+}
+
+}  // namespace
+
+extern "C" {
+
+ShareHandle* DropblockCreateShare() { return new ShareHandle(std::make_shared<Share>()); }
+
+void DropblockFreeShare(ShareHandle* share) { delete share; }
+
+void DropblockAssignShare(ShareHandle* share, double value) { (*share)->Assign(value); }
+
+bool DropblockShareNeedsWait(ShareHandle* share) { return (*share)->NeedsWait(); }
+
+RecordHandle* DropblockCreateRecord(uint64_t number) {
+  return new RecordHandle(Record::Create(number));
+}
+
+void DropblockFreeRecord(RecordHandle* record) { delete record; }
+
+// `share` is null without a schedule.
+void DropblockAssignRecord(RecordHandle* record, double p, uint64_t revision, bool always,
+                           const uint64_t* block, size_t axes, ShareHandle* share) {
+  (*record)->Assign({p, revision, always, Sizes(block, block + axes)}, share ? *share : nullptr);
+}
+
+bool DropblockRecordHasViews(RecordHandle* record) { return (*record)->HasViews(); }
+
+bool DropblockRecordNeedsWait(RecordHandle* record) { return (*record)->NeedsWait(); }
+
+// Whether a node or a call holds it. On the portable path, a node cannot.
+bool DropblockRecordIsHeld(RecordHandle* record) { return record->use_count() > 1; }
+
+// A JSON list, which is empty before the first call.
+const char* DropblockGetLastShape(RecordHandle* record) {
+  thread_local std::string text;
+  return (text = ListToJson((*record)->LastShape())).c_str();
+}
+
+// A JSON list of Progress's members, with each map as a list of pairs.
+const char* DropblockGetProgress(RecordHandle* record) {
+  thread_local std::string text;
+  const Progress progress = (*record)->GetProgress();
+  text = "[" + ToJson(progress.first_call) + "," + ListToJson(progress.calls) + "," +
+         ListToJson(progress.replicas) + "," + ListToJson(progress.contexts) + "," +
+         (progress.by_device ? "true]" : "false]");
+  return text.c_str();
+}
+
+// Each map is an array of keys and values in turn.
+void DropblockSetProgress(RecordHandle* record, uint64_t first_call, const uint64_t* calls,
+                          size_t calls_size, const uint64_t* replicas, size_t replicas_size,
+                          const uint64_t* contexts, size_t contexts_size, bool by_device) {
+  (*record)->SetProgress({first_call, ReadPairs(calls, calls_size),
+                          ReadPairs(replicas, replicas_size),
+                          std::vector(contexts, contexts + contexts_size), by_device});
+}
+
+}  // extern "C"

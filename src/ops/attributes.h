@@ -1,0 +1,59 @@
+// Reading attribute values, which arrive as the text that Python or a symbol file gave them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace dropblock::ops {
+
+using Attributes = std::vector<std::pair<std::string, std::string>>;
+
+// Throws the error that MXNet shows to the user, after the operator's name.
+[[noreturn]] void Refuse(const std::string& reason);
+
+std::string FormatTuple(const std::vector<int64_t>& values);
+
+// Where warnings go. By default they are printed.
+void SetWarningHandler(void (*handler)(const char* message));
+// Once per process for each `topic`.
+void WarnOnce(const char* topic, const std::string& message);
+
+struct Argument {
+  const char* name;
+  const char* type;                    // as Python's help spells it
+  const char* default_text = nullptr;  // what an absent attribute, or None, is read as
+  const char* description = nullptr;   // for the help. An argument without one is private
+  std::vector<const char*> choices = {};
+  const char* if_none = nullptr;  // where None reads like "none at all": what to pass for that
+};
+
+// Each reader refuses a bad value, and returns nothing if there is neither a value nor a default.
+class AttributeReader {
+ public:
+  explicit AttributeReader(const Attributes& attributes) : attributes_(attributes) {}
+
+  bool IsGiven(const Argument& argument) const;
+
+  std::optional<double> Fraction(const Argument& argument) const;
+  std::optional<uint64_t> Unsigned(const Argument& argument) const;
+  bool Flag(const Argument& argument) const;
+  // The index of the value among the argument's choices.
+  std::optional<int> Choice(const Argument& argument) const;
+  // An integer or a sequence of them that `valid` accepts; `expected` describes those.
+  std::optional<std::vector<int64_t>> Integers(const Argument& argument, const char* expected,
+                                               bool (*valid)(const std::vector<int64_t>&)) const;
+
+  // Refuses any other attribute, except the hidden `__*__`.
+  void RefuseAllBut(const std::vector<const Argument*>& arguments) const;
+
+ private:
+  template <typename Parse>
+  auto Read(const Argument& argument, const char* expected, Parse parse) const;
+
+  const Attributes& attributes_;
+};
+
+}  // namespace dropblock::ops

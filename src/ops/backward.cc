@@ -1,0 +1,59 @@
+// The gradient of GPUDropblock and of DropblockDoMask: the forward call's state, applied again.
+#include "ops/arguments.h"
+#include "ops/calls.h"
+#include "ops/inference.h"
+#include "ops/operators.h"
+
+namespace dropblock::ops {
+namespace {
+
+// Reads no mode and no rate: the state alone says what forward did.
+class Backward : public Operator {
+ public:
+  Backward(const Schema& of, AttributeReader& reader)
+      : Operator(of, reader), per_sample_(reader.Flag(kPerSample)) {}
+
+  bool InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const override {
+    in[0] = Unify("out", out[0], in[0]);
+    if (in[0] && in[0]->empty()) Refuse("gradient must not be a scalar");
+    return in[0] && IsKnown(*in[0]);
+  }
+
+  bool InferTypes(std::vector<int>& in, std::vector<int>& out) const override {
+    in[0] = Unify("out", out[0], in[0]);
+    RequireFloat("gradient", in[0]);
+    Unify("state", in[1], kUint8);
+    return in[0] != kUnknownType;
+  }
+
+  void Run(const Call& call) const override {
+    if (call.requests[0] == Request::kNothing) return;
+    const auto state = StateOf(call.inputs[1], call.inputs[0], per_sample_);
+    if (!state) return;
+    DeviceOf(call).apply(*state, ApplyParamsOf(call, 0, 0, StateSource::kStored), call.stream);
+  }
+
+ private:
+  const bool per_sample_;
+};
+
+Schema MakeSchema() {
+  Schema schema;
+  schema.name = "_backward_GPUDropblock";
+  schema.inputs = {{"gradient", Role::kData}, {"state", Role::kState}};
+  schema.outputs = {{"output", Role::kData}};
+  schema.arguments = {&kPerSample};
+  schema.create = Create<Backward>;
+  schema.in_place = {{"gradient", "output"}};
+  schema.is_backward = true;
+  return schema;
+}
+
+}  // namespace
+
+const Schema& BackwardSchema() {
+  static const Schema& schema = *new Schema(MakeSchema());
+  return schema;
+}
+
+}  // namespace dropblock::ops

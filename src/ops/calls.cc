@@ -1,0 +1,89 @@
+#include "ops/calls.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/device.h"
+#include "cpu/half.h"
+#include "cuda/device.h"
+#include "ops/inference.h"
+
+namespace dropblock::ops {
+namespace {
+
+std::atomic<uint32_t> process_rank{0};
+std::atomic<uint64_t> process_lineage{0};
+
+uint32_t GroupsOf(const Sizes& sizes, bool per_sample) { return per_sample ? sizes[0] : 1; }
+
+}  // namespace
+
+void SetProcessIdentity(uint32_t rank, uint64_t lineage) {
+  process_rank = rank;
+  process_lineage = lineage;
+}
+
+const Device& DeviceOf(const Call& call) {
+  if (!call.on_gpu) return cpu::kDevice;
+#ifdef DROPBLOCK_WITH_CUDA
+  return cuda::kDevice;
+#else
+  Refuse(
+      "data is on a GPU, but mxnet_dropblock was built without CUDA. Put nvcc on PATH and rebuild: "
+      "DROPBLOCK_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir <its source "
+      "folder>");
+#endif
+}
+
+Shape PackedShape(const Sizes& data) {
+  return Sizes{int64_t(MaskState::MaskBytes(CountCells(data)))};
+}
+
+Shape StateShape(const Sizes& data, bool per_sample) {
+  const uint32_t cells = CountCells(data);
+  return Sizes{int64_t(MaskState::Bytes(cells, cells ? GroupsOf(data, per_sample) : 1))};
+}
+
+std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per_sample) {
+  const uint32_t cells = CountCells(data.sizes);
+  if (cells == 0) return {};
+  if (state.sizes != StateShape(data.sizes, per_sample)) {
+    Refuse("a state of shape " + FormatTuple(state.sizes) + " does not belong to data of shape " +
+           FormatTuple(data.sizes));
+  }
+  return MaskState{static_cast<uint32_t*>(state.data), cells,
+                   Divisor(cells / GroupsOf(data.sizes, per_sample))};
+}
+
+ApplyParams ApplyParamsOf(const Call& call, size_t input, size_t output, StateSource source) {
+  return {DType(call.inputs[input].type), call.inputs[input].data, call.outputs[output].data,
+          call.requests[output] == Request::kAdd, source};
+}
+
+MaskParams MaskParamsOf(const MaskOptions& options, const Sizes& data, const Call& call) {
+  MaskParams params{};
+  params.tensor = options.TensorOf(data);
+  params.sample_offset = options.sample_offset;
+  params.calibrate = options.calibrate;
+  params.rate = options.rate.Value();
+  params.device = call.device;
+  params.rank = process_rank;
+  // Replicas may hold generators in one and the same state, so an unseeded key starts from who
+  // this is.
+  params.seed = options.seed
+                    ? *options.seed
+                    : SequenceKey(process_lineage, call.entropy, params.device, params.rank);
+  return params;
+}
+
+double FetchRate(const MaskParams& params, const Call& call) {
+  const auto fetch = [&](ScalarArray array) {
+    alignas(double) char copy[sizeof(double)];
+    DeviceOf(call).memory.fetch(copy, array.data, SizeOf(array.dtype), call.stream);
+    return cpu::Read({copy, array.dtype});
+  };
+  const double rate = fetch(params.rate_array);
+  return params.share_array.data ? ShareOfRate(rate, fetch(params.share_array)) : ClampRate(rate);
+}
+
+}  // namespace dropblock::ops

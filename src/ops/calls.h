@@ -1,0 +1,31 @@
+// From an operator's call to what a device is handed.
+#pragma once
+
+#include "core/device.h"
+#include "ops/options.h"
+
+namespace dropblock::ops {
+
+// What sets this process's masks apart from those of others with the same seeds: its rank among
+// the workers, and which forked child it is, or 0. Only for use while no call is pending.
+void SetProcessIdentity(uint32_t rank, uint64_t lineage);
+
+const Device& DeviceOf(const Call& call);
+
+// Of the byte arrays that hold a packed mask, and a MaskState.
+Shape PackedShape(const Sizes& data);
+Shape StateShape(const Sizes& data, bool per_sample);
+
+// Nothing if the data is empty.
+std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per_sample);
+
+// For a pass from one of the call's inputs to one of its outputs.
+ApplyParams ApplyParamsOf(const Call& call, size_t input, size_t output, StateSource source);
+
+// Leaves the arrays and the scratch space unset, and takes no random numbers yet.
+MaskParams MaskParamsOf(const MaskOptions& options, const Sizes& data, const Call& call);
+
+// The rate that the rate and share arrays make. This waits for the device.
+double FetchRate(const MaskParams& params, const Call& call);
+
+}  // namespace dropblock::ops

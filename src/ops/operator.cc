@@ -1,0 +1,57 @@
+#include "ops/operator.h"
+
+#include "ops/arguments.h"
+
+namespace dropblock::ops {
+namespace {
+
+std::vector<const Port*> PortsOfNode(const std::vector<Port>& all, AttributeReader& reader) {
+  std::vector<const Port*> ports;
+  ports.reserve(all.size());
+  for (const Port& port : all) {
+    if (!port.flag || reader.Flag(*port.flag)) ports.push_back(&port);
+  }
+  return ports;
+}
+
+}  // namespace
+
+Operator::Operator(const Schema& of, AttributeReader& reader)
+    : schema(of),
+      inputs(PortsOfNode(of.inputs, reader)),
+      outputs(PortsOfNode(of.outputs, reader)),
+      visible_outputs_(outputs.size()),
+      settings_are_auxiliary_(reader.Flag(kAuxiliaryRate)) {
+  if (outputs.back()->role == Role::kState && !reader.Flag(kOutputState)) --visible_outputs_;
+}
+
+std::vector<uint32_t> Operator::AuxiliaryInputs() const {
+  return settings_are_auxiliary_ ? IndicesOf(inputs, Role::kSetting) : std::vector<uint32_t>();
+}
+
+std::vector<std::pair<int, int>> Operator::InPlacePairs() const {
+  std::vector<std::pair<int, int>> pairs;
+  for (const auto& [input, output] : schema.in_place) {
+    pairs.emplace_back(Find(input).index, Find(output).index);
+  }
+  return pairs;
+}
+
+PortIndex Operator::Find(const char* name) const {
+  for (const auto* ports : {&inputs, &outputs}) {
+    for (uint32_t i = 0; i < ports->size(); ++i) {
+      if (strcmp((*ports)[i]->name, name) == 0) return {ports == &outputs, i};
+    }
+  }
+  Refuse(std::string("the node has no input or output named ") + name);
+}
+
+std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role) {
+  std::vector<uint32_t> indices;
+  for (uint32_t i = 0; i < ports.size(); ++i) {
+    if (ports[i]->role == role) indices.push_back(i);
+  }
+  return indices;
+}
+
+}  // namespace dropblock::ops

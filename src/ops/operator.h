@@ -1,0 +1,82 @@
+// An operator in plain terms. The code in src/mxnet presents one to MXNet.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "core/mask/params.h"
+#include "ops/schema.h"
+
+namespace dropblock::ops {
+
+using Sizes = std::vector<int64_t>;  // -1 for a size that is not known yet
+using Shape = std::optional<Sizes>;  // empty while the rank is not known
+constexpr int kUnknownType = -1;
+
+enum class Request { kNothing, kWrite, kWriteInPlace, kAdd };  // numbered as in MXNet
+
+class Record;
+class RecordView;
+
+struct Array {
+  void* data;
+  Sizes sizes;
+  int type;
+};
+
+struct Call {
+  bool training;
+  bool on_gpu;
+  uint32_t device;  // its number
+  void* stream;
+  // The key of an unseeded mask comes from these two. The first adds what MXNet's generators give
+  // to `seed` or to `generators`, and so uses up random state. The second is random bits, or 0.
+  std::function<void(MaskParams*)> add_randomness;
+  uint64_t entropy;
+  std::function<void*(size_t bytes)> scratch;
+  std::vector<Array> inputs, outputs;
+  std::vector<Request> requests;
+  RecordView* view;  // of the operator's record on this context, if it has one
+};
+
+// One of a node's inputs or outputs.
+struct PortIndex {
+  bool is_output;
+  uint32_t index;
+};
+
+// A schema, with the attributes of one node. Errors are thrown as std::exception.
+class Operator {
+ public:
+  Operator(const Schema& schema, AttributeReader& reader);
+  virtual ~Operator() = default;
+
+  const Schema& schema;
+  const std::vector<const Port*> inputs, outputs;  // those that this node has
+
+  uint32_t VisibleOutputs() const { return visible_outputs_; }
+  // The inputs that MXNet treats as auxiliary states.
+  std::vector<uint32_t> AuxiliaryInputs() const;
+  std::vector<std::pair<int, int>> InPlacePairs() const;
+  PortIndex Find(const char* name) const;
+
+  virtual bool NeedsGenerators() const { return false; }
+  virtual bool NeedsScratch() const { return false; }
+  // The record that the node follows, in place of some of its attributes.
+  virtual Record* Follows() const { return nullptr; }
+  virtual Attributes BackwardAttributes() const { return {}; }
+
+  // These fill in what they can, and return whether all is known.
+  virtual bool InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const = 0;
+  virtual bool InferTypes(std::vector<int>& in, std::vector<int>& out) const = 0;
+
+  virtual void Run(const Call& call) const = 0;
+
+ private:
+  uint32_t visible_outputs_;
+  bool settings_are_auxiliary_;
+};
+
+std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role);
+
+}  // namespace dropblock::ops

@@ -1,0 +1,173 @@
+#include "ops/records.h"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+namespace dropblock::ops {
+namespace {
+
+// Never destroyed: MXNet's threads may still let go of records while static objects are.
+// Recursive, since NaiveEngine runs a change inside the push.
+auto& mutex = *new std::recursive_mutex;
+auto& records = *new std::unordered_map<uint64_t, std::weak_ptr<Record>>;
+
+struct Lock : std::lock_guard<std::recursive_mutex> {
+  Lock() : lock_guard(mutex) {}
+};
+
+// Also forgets the views that no state or pending call holds any more.
+template <typename View>
+std::vector<std::shared_ptr<View>> Living(std::vector<std::weak_ptr<View>>& views) {
+  std::vector<std::shared_ptr<View>> living;
+  for (const auto& view : views) {
+    if (auto held = view.lock()) living.push_back(std::move(held));
+  }
+  if (living.size() < views.size()) views.assign(living.begin(), living.end());
+  return living;
+}
+
+}  // namespace
+
+void Share::Assign(double share) {
+  const Lock lock;
+  newest_ = share;
+  for (const auto& view : Living(views_)) {
+    view->queue->Push([view, share] {
+      const Lock lock;
+      view->share = share;
+    });
+  }
+}
+
+bool Share::NeedsWait() {
+  const Lock lock;
+  for (const auto& view : Living(views_)) {
+    if (view->queue->NeedsWait()) return true;
+  }
+  return false;
+}
+
+std::shared_ptr<Share::View> Share::ViewFor(const std::shared_ptr<CallQueue>& queue) {
+  const Lock lock;
+  for (const auto& view : Living(views_)) {
+    if (view->queue == queue) return view;
+  }
+  const auto view = std::make_shared<View>(View{queue, newest_});
+  views_.push_back(view);
+  return view;
+}
+
+std::shared_ptr<Record> Record::Create(uint64_t number) {
+  const Lock lock;
+  const auto record = std::make_shared<Record>();
+  record->number_ = number;
+  records[number] = record;
+  return record;
+}
+
+std::shared_ptr<Record> Record::Find(uint64_t number) {
+  const Lock lock;
+  const auto found = records.find(number);
+  return found == records.end() ? nullptr : found->second.lock();
+}
+
+Record::~Record() {
+  const Lock lock;
+  records.erase(number_);
+}
+
+void Record::Assign(const Settings& settings, std::shared_ptr<Share> share) {
+  const Lock lock;
+  newest_ = settings;
+  share_ = std::move(share);
+  for (const auto& view : Living(views_)) {
+    view->queue_->Push([view, settings, share = share_ ? share_->ViewFor(view->queue_) : nullptr] {
+      const Lock lock;
+      view->settings_ = settings;
+      view->share_ = share;
+    });
+  }
+}
+
+Settings Record::Newest() const {
+  const Lock lock;
+  return newest_;
+}
+
+bool Record::HasViews() {
+  const Lock lock;
+  return !Living(views_).empty();
+}
+
+bool Record::NeedsWait() {
+  const Lock lock;
+  for (const auto& view : Living(views_)) {
+    if (view->queue_->NeedsWait()) return true;
+  }
+  return false;
+}
+
+std::shared_ptr<RecordView> Record::ViewOn(ContextKey context,
+                                           const std::shared_ptr<CallQueue>& queue) {
+  const Lock lock;
+  ReplicaOf(context);  // now, since the order in which contexts run is a matter of timing
+  for (const auto& view : Living(views_)) {
+    if (view->context_ == context && view->queue_->NeedsWait() == queue->NeedsWait()) return view;
+  }
+  const auto view = std::make_shared<RecordView>();
+  view->record_ = shared_from_this();
+  view->context_ = context;
+  view->queue_ = queue;
+  view->settings_ = newest_;
+  view->share_ = share_ ? share_->ViewFor(queue) : nullptr;
+  views_.push_back(view);
+  return view;
+}
+
+Progress Record::GetProgress() const {
+  const Lock lock;
+  return progress_;
+}
+
+void Record::SetProgress(const Progress& progress) {
+  const Lock lock;
+  progress_ = progress;
+}
+
+void Record::SeeShape(const Sizes& data) {
+  const Lock lock;
+  last_shape_ = data;
+}
+
+Sizes Record::LastShape() const {
+  const Lock lock;
+  return last_shape_;
+}
+
+uint64_t Record::ReplicaOf(ContextKey context) {
+  auto& [first_call, calls, replicas, contexts, by_device] = progress_;
+  if (const auto known = replicas.find(context); known != replicas.end()) return known->second;
+  uint64_t replica = std::find(contexts.begin(), contexts.end(), context) - contexts.begin();
+  if (replica == contexts.size() && by_device) {
+    replica = context / 2;
+  } else {
+    const auto has_it = [&](const auto& other) { return other.second == replica; };
+    while (std::any_of(replicas.begin(), replicas.end(), has_it)) ++replica;
+  }
+  calls.emplace(replica, first_call);
+  return replicas[context] = replica;
+}
+
+RecordView::Values RecordView::Read() const {
+  const Lock lock;
+  return {settings_, share_ ? std::optional(share_->share) : std::nullopt};
+}
+
+RecordView::Place RecordView::TakePlace() {
+  const Lock lock;
+  const uint64_t replica = record_->ReplicaOf(context_);
+  return {record_->progress_.calls[replica]++, uint32_t(replica)};
+}
+
+}  // namespace dropblock::ops
