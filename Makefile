@@ -9,10 +9,10 @@ BIN = .venv/bin
 LIBRARY = mxnet_dropblock/libdropblock.so
 SOURCES = $(shell find src -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
-PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8
+PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 FUZZ_SECONDS ?= 300
 
-.PHONY: demo test test-portable test-install sanitize fuzz check format bench clean
+.PHONY: demo test test-portable test-slow test-install sanitize fuzz check format bench clean
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -23,8 +23,12 @@ test: check $(LIBRARY)
 test-portable: $(LIBRARY)
 	MXNET_DROPBLOCK_PORTABLE=1 $(PYTEST) $(ARGS)
 
+test-slow: $(LIBRARY)
+	$(PYTEST) -m slow $(ARGS)
+	MXNET_DROPBLOCK_PORTABLE=1 $(PYTEST) -m slow $(ARGS)
+
 test-install: .venv/$(MXNET).installed
-	$(BIN)/python -m pytest -m install $(ARGS)
+	$(PYTEST) -m install --dist loadgroup $(ARGS)
 
 # In a copy of the tree, so that the library in this one stays fast. MXNet never frees some memory,
 # and the long runs measure theirs, which AddressSanitizer inflates.

@@ -19,6 +19,13 @@ STRATEGIES = [
 ]
 
 
+def pytest_collection_modifyitems(config, items):
+    if WHY_PORTABLE:
+        left_out = [item for item in items if item.get_closest_marker("one_path")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("one_path")]
+
+
 def pytest_runtest_setup(item):
     if WHY_PORTABLE and item.get_closest_marker("native"):
         pytest.skip("needs the full registration")

@@ -54,6 +54,7 @@ def test_a_sound_installation(ctx):
 
 
 @pytest.mark.parametrize(("error", "remedy"), BROKEN_MXNETS)
+@pytest.mark.one_path
 def test_an_mxnet_that_does_not_import(tmp_path, error, remedy):
     (tmp_path / "mxnet.py").write_text(f"raise {error}")
     status, report = run_doctor(tmp_path)
@@ -69,6 +70,7 @@ def test_an_mxnet_that_does_not_import(tmp_path, error, remedy):
         ("numpy", "__version__ = '2.1.0'", 'NumPy 2.1.0: run pip install "numpy<'),
     ],
 )
+@pytest.mark.one_path
 def test_other_faults(tmp_path, module, source, message):
     (tmp_path / f"{module}.py").write_text(source)
     status, report = run_doctor(tmp_path)

@@ -3,16 +3,18 @@
 import pytest
 
 from support import reference
-from support.helpers import run_python
+from support.helpers import run_main, run_python
 
 
-def show(*arguments, **environment):
-    return run_python("-m", "mxnet_dropblock", "show", *arguments, environment=environment).stdout
+def show(*arguments):
+    return run_main("mxnet_dropblock", "show", *arguments).stdout
 
 
+@pytest.mark.one_path
 def test_show_in_the_terminal():
     options = "--shape", "2,3,6x9", "-p", 0.3, "--block-size", "2,3", "--seed", 4
-    printed = show(*options, PYTHONIOENCODING="ascii", COLUMNS="20")
+    terminal = {"PYTHONIOENCODING": "ascii", "COLUMNS": "20"}
+    printed = run_python("-m", "mxnet_dropblock", "show", *options, environment=terminal).stdout
     *planes, summary = printed.split("\n\n")
     dropped = ~reference.mask((2, 3, 6, 9), 4, p=0.3, block_size=(2, 3))
     assert [cell == "#" for row in "\n".join(planes).split("\n") for cell in row[::2]] == list(

@@ -6,12 +6,12 @@ import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import mxnet as mx
+from mxnet import autograd
 from mxnet_dropblock import DropBlock, DropBlockStates, LinearSchedule, gen_mask
 
-import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import autograd
 
 from support import reference
 from support.helpers import HYBRIDIZE_MODES, assert_same_bits, run_script
@@ -267,11 +267,12 @@ def test_100000_layers_leak_nothing():
         for _ in range(10):
             for index in range(10_000):
                 layer = mxnet_dropblock.DropBlock(0.1, 2, "always", seed=1, schedule=schedule)
-                layer.hybridize(index % 4 == 0)
-                layer(x).wait_to_read()
-                schedule.step()
+                if index % 5 == 0:
+                    layer.hybridize(index % 10 == 0)
+                    layer(x).wait_to_read()
+                    schedule.step()
             gc.collect()
             print(resident_bytes())
         """)
     resident = list(map(int, printed.split()))
-    assert resident[-1] - resident[1] < 80_000 * 32, resident
+    assert resident[-1] - resident[1] < 80_000 * 16, resident

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+import mxnet as mx
 from mxnet_dropblock import portable_symbol, strip_dropblock
 
-import mxnet as mx
 import numpy as np
 import pytest
 
@@ -32,11 +32,13 @@ def test_an_unknown_build_takes_the_portable_path_to_the_same_result(tmp_path):
     assert printed.endswith(run_script(REPORT))
 
 
+@pytest.mark.one_path
 def test_a_bad_setting_is_refused():
     with pytest.raises(AssertionError, match="MXNET_DROPBLOCK_PORTABLE must be 0 or 1, got 'yes'"):
         run_script("", MXNET_DROPBLOCK_PORTABLE="yes")
 
 
+@pytest.mark.one_path
 def test_a_full_graph_is_refused_with_a_call_that_converts_it(tmp_path):
     printed = run_script(
         f"""

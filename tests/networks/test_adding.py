@@ -4,6 +4,8 @@ import copy
 import json
 import pickle
 
+import mxnet as mx
+from mxnet import autograd, gluon
 from mxnet_dropblock import (
     DropBlock,
     LinearSchedule,
@@ -15,10 +17,8 @@ from mxnet_dropblock import (
 )
 from mxnet_dropblock._gluon.blocks import walk
 
-import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import autograd, gluon
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo import vision
@@ -76,6 +76,7 @@ def train_a_step(net, data=DATA):
 
 
 @pytest.mark.parametrize("name", NETS)
+@pytest.mark.one_path
 def test_checkpoints_and_predictions_stay(tmp_path, name):
     build, earlier, last = NETS[name]
     plain, net, file = build(), build(), str(tmp_path / "net.params")
@@ -250,6 +251,7 @@ def test_after_a_plain_block_that_its_parent_keeps_in_a_list():
     )
 
 
+@pytest.mark.one_path
 def test_resnest50_trains_at_any_size_once_its_layers_are_ours(tmp_path):
     net, file = from_gluoncv("resnest", "resnest50", classes=10), str(tmp_path / "net.params")
     net.initialize(mx.init.Xavier())

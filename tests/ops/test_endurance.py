@@ -5,9 +5,9 @@ import re
 import shutil
 import subprocess
 
+import mxnet as mx
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
-import mxnet as mx
 import numpy as np
 import pytest
 
@@ -153,11 +153,13 @@ def test_a_hostile_symbol_file_runs_or_is_refused(ctx, operator, attributes):
         symbol = runnable(mx.sym.load_json(json.dumps(graph)))
         output = symbol.eval(ctx, x=mx.nd.ones((2, 3, 8, 8)))[0].asnumpy()
     except refusals as error:
-        assert len(str(error)) < 10**6
+        # MXNet itself repeats the attributes once. Our part of the message must stay short.
+        assert len(str(error)) < len(str(attributes)) + 1000
     else:
         assert output.size <= 2 * 3 * 8 * 8 and np.isfinite(output).all()
 
 
+@pytest.mark.one_path
 def test_attributes_under_a_decimal_comma(tmp_path):
     if not shutil.which("localedef"):
         pytest.skip("there is no localedef to make a locale with")

@@ -5,6 +5,7 @@ import hashlib
 import json
 
 import mxnet as mx
+
 import numpy as np
 import pytest
 
@@ -143,6 +144,7 @@ def test_every_float16_is_scaled_and_rounded_alike(every_strategy):
 
 
 @pytest.mark.parametrize("threads", ["1", "3", "7"])
+@pytest.mark.one_path
 def test_thread_count_changes_nothing(threads):
     names = [
         "many-tiles",

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.helpers import ROOT, run_python
+from support.helpers import ROOT, run_main, run_python
 
 
 def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
@@ -22,6 +22,8 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
     assert all(0 < low <= mid <= high for row in rows for low, mid, high in row["timings"].values())
 
 
+@pytest.mark.slow
+@pytest.mark.one_path
 def test_the_accuracy_benchmark_tests_only_the_rates_that_won(tmp_path):
     sizes = "--train", 128, "--validation", 100, "--epochs", 2, "--rates", 0.1, 0.9, "--seeds", 2
     script, rest = ROOT / "benchmarks/accuracy.py", ("--device", "cpu", "--output", tmp_path)
@@ -37,4 +39,4 @@ def test_the_accuracy_benchmark_tests_only_the_rates_that_won(tmp_path):
 
     (tmp_path / "train.bin").write_bytes(b"cut short")
     with pytest.raises(AssertionError, match=f"error: {tmp_path}/train.bin is cut short"):
-        run_python(script, "--data", tmp_path)
+        run_main(script, "--data", tmp_path)

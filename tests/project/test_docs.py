@@ -7,7 +7,7 @@ import mxnet_dropblock
 
 import pytest
 
-from support.helpers import ROOT, code_blocks, run_python
+from support.helpers import ROOT, code_blocks, run_main
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = {
@@ -19,15 +19,22 @@ del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_a_block_runs(tmp_path, name):
+def test_a_block_runs(tmp_path, monkeypatch, name):
     language, text = BLOCKS[name]
+    monkeypatch.chdir(tmp_path)
     if language == "python":
         assert "assert " in text
-        run_python("-c", text, folder=tmp_path)
+        # It runs in this process, so check here that it would have imported the package first.
+        assert re.findall(r"^(?:from|import) (mxnet\w*)", text, re.M)[:1] in (
+            [],
+            ["mxnet_dropblock"],
+        )
+        (tmp_path / "block.py").write_text(text, "utf-8")
+        run_main(tmp_path / "block.py")
         return
     assert language == "sh"
-    for program, *arguments in map(shlex.split, text.splitlines()):
-        assert program == "python" and run_python(*arguments, folder=tmp_path).stdout
+    for program, option, *arguments in map(shlex.split, text.splitlines()):
+        assert (program, option) == ("python", "-m") and run_main(*arguments).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

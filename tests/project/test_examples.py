@@ -7,12 +7,12 @@ import struct
 import numpy as np
 import pytest
 
-from support.helpers import ROOT, run_python
+from support.helpers import ROOT, run_main
 
 
 def train(tmp_path, *arguments):
     picture = tmp_path / "blocks.png"
-    process = run_python(ROOT / "examples/train.py", "--picture", picture, *arguments)
+    process = run_main(ROOT / "examples/train.py", "--picture", picture, *arguments)
     assert picture.read_bytes().startswith(b"\x89PNG")
     assert "100%" in process.stderr
     return float(re.search(r"test accuracy: ([\d.]+)%", process.stdout).group(1))
@@ -57,6 +57,7 @@ def test_learns_the_digits_and_resumes(ctx, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["fashion-mnist", "cifar10", "cifar100"])
+@pytest.mark.one_path
 def test_reads_each_format_and_names_a_damaged_file(tmp_path, kind):
     path = write_data(tmp_path, kind)
     assert train(tmp_path, "--data", tmp_path, "--epochs", 2, "--device", "cpu") == 100
@@ -65,6 +66,7 @@ def test_reads_each_format_and_names_a_damaged_file(tmp_path, kind):
         train(tmp_path, "--data", tmp_path)
 
 
+@pytest.mark.one_path
 def test_an_unknown_data_set_is_refused(tmp_path):
     with pytest.raises(AssertionError, match="error: imagenet is neither a folder nor one of"):
         train(tmp_path, "--data", "imagenet")
@@ -73,7 +75,7 @@ def test_an_unknown_data_set_is_refused(tmp_path):
 def test_segmentation_on_several_sizes(ctx):
     command = ROOT / "examples/segmentation.py", "--steps", 90, "--device", ctx.device_type
     results = re.findall(
-        r"(\d+x\d+): .* pixels, ([\d.]+)% of the digits", run_python(*command).stdout
+        r"(\d+x\d+): .* pixels, ([\d.]+)% of the digits", run_main(*command).stdout
     )
     assert [size for size, _ in results] == ["24x24", "24x40", "36x28", "44x52"]
     assert float(results[0][1]) > 20  # chance is 10, and a net that sees no digit scores 0
@@ -82,6 +84,6 @@ def test_segmentation_on_several_sizes(ctx):
 def test_uncertainty_rises_as_digits_turn(ctx, tmp_path):
     picture = tmp_path / "plot.png"
     options = "--epochs", 4, "--repeats", 10, "--device", ctx.device_type, "--picture", picture
-    printed = run_python(ROOT / "examples/uncertainty.py", *options).stdout
+    printed = run_main(ROOT / "examples/uncertainty.py", *options).stdout
     bits = {int(a): float(b) for a, b in re.findall(r"by (\d+) degrees: ([\d.]+)", printed)}
     assert 0 < bits[0] < bits[45] and picture.read_bytes().startswith(b"\x89PNG")

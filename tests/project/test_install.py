@@ -19,6 +19,10 @@ THIS_PYTHON = "python{}.{}".format(*sys.version_info)
 
 def run(*command, **options):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    for variable, compiler in (("CC", "gcc"), ("CXX", "g++")):
+        environment[variable] = (
+            f"{ROOT}/tests/support/cached-compiler {ROOT}/build/objects {compiler}"
+        )
     return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
 
 
@@ -60,7 +64,9 @@ def sources(tmp_path_factory, repository):
 
 @pytest.mark.parametrize("source", ["wheel", "wheel-mxnet-1.9.0", "sdist", "git"])
 @pytest.mark.parametrize("name", sorted({*PYTHONS, THIS_PYTHON}))
-def test_the_readmes_example_runs(sources, tmp_path, name, source):
+@pytest.mark.xdist_group("sources")
+def test_the_readmes_example_runs(sources, tmp_path, monkeypatch, name, source):
+    monkeypatch.setenv("DROPBLOCK_CUDA", "0")  # the wheel was built with it, where there is nvcc
     python = make_environment(name, tmp_path)
     kind, _, version = source.partition("-mxnet-")
     pins = [f"mxnet=={version}"] if version else []
@@ -77,12 +83,14 @@ def test_the_readmes_commands_run_in_a_clone(repository, tmp_path, monkeypatch):
     succeed("git", "clone", repository, tmp_path)
     for name in ("MAKEFLAGS", "ARGS"):  # of the make that started this test
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DROPBLOCK_CUDA", "0")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k golden")
     printed = succeed("bash", "-ec", FIRST_BLOCK["sh"], cwd=tmp_path)
     assert float(re.search(r"test accuracy: ([\d.]+)%", printed).group(1)) > 97
     assert (tmp_path / "dropped-blocks.png").exists() and " passed" in printed
 
 
+@pytest.mark.xdist_group("sources")
 def test_a_python_that_is_too_new_is_told_the_remedy(sources, tmp_path):
     python = make_environment("python3.13", tmp_path)
     process = run(python, "-m", "pip", "install", sources["sdist"])

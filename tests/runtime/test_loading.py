@@ -6,10 +6,10 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import mxnet as mx
 from mxnet_dropblock import _patches
 from mxnet_dropblock._runtime import environment
 
-import mxnet as mx
 import numpy as np
 import pytest
 
@@ -44,6 +44,7 @@ def test_loading_again_does_no_harm():
     assert printed.split() == ["True"]
 
 
+@pytest.mark.one_path
 def test_a_missing_library_says_how_to_build_it(tmp_path):
     ignored = shutil.ignore_patterns("*.so")
     shutil.copytree(environment.LIBRARY.parent, tmp_path / "mxnet_dropblock", ignore=ignored)
@@ -72,6 +73,7 @@ def test_a_forked_child_can_use_the_operator(engine):
     assert printed.split() == ["True", "True"]
 
 
+@pytest.mark.one_path
 def test_importing_after_a_fork():
     script = f"""
 import numpy, os; vars(numpy).setdefault("bool", bool)
@@ -87,6 +89,7 @@ os.wait()
     assert run_python("-c", script, environment=variables, timeout=60).stdout == "True\n"
 
 
+@pytest.mark.one_path
 def test_no_threads_are_made_for_each_call():
     printed = run_script(
         """

@@ -3,13 +3,13 @@
 import os
 import re
 
+import mxnet as mx
+from mxnet import autograd, gluon
 from mxnet_dropblock import DropBlock
 from mxnet_dropblock._runtime.replicas import process
 
-import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import autograd, gluon
 
 from support import reference
 from support.helpers import ROOT, assert_same_bits, drop, in_training, noise, run_python, run_script
@@ -68,6 +68,7 @@ def test_contexts_seeded_one_by_one_differ():
     assert len(masks) == 3
 
 
+@pytest.mark.one_path
 def test_ranks_from_a_launcher():
     def masks(**environment):
         return run_script(MASKS + "    masks()", **environment).split()
@@ -133,6 +134,7 @@ def test_the_list_of_contexts_reaches_a_layer(route, tmp_path):
         assert_same_bits(kept, reference.mask(SHAPE, reference.sequence_key(1, 0, replica)))
 
 
+@pytest.mark.one_path
 def test_workers_that_have_no_rank_yet_differ():
     cluster = dict(DMLC_ROLE="worker", DMLC_NUM_WORKER="2")
     first, second = (run_script(MASKS + "    masks()", **cluster).split() for _ in range(2))
@@ -162,6 +164,7 @@ def test_shards_get_slices_of_the_whole_batchs_mask(ctx, layout):
     assert_same_bits(np.concatenate(shards), drop(data, **options))
 
 
+@pytest.mark.one_path
 def test_the_distributed_example(ctx):
     command = ROOT / "examples/distributed.py", "--steps", 60, "--device", ctx.device_type
     pattern = r"worker (\d): accuracy ([\d.]+)%, position 60, weights (\w+), next masks (\w+) (\w+)"
@@ -184,14 +187,14 @@ kvstore = mx.kv.create("dist_sync") if sys.argv[1] == "before-import" else "dist
 import mxnet_dropblock
 net = mx.gluon.nn.HybridSequential()
 net.add(mx.gluon.nn.Conv2D(8, 1))
-if sys.argv[1] != "layer-last":
+if sys.argv[1] != "imperative":
     net.add(mxnet_dropblock.DropBlock(0.5, 3, seed=1))
 net.initialize()
 net.hybridize(sys.argv[1] == "hybridized")
-if sys.argv[1] == "spare-trainer":
-    mx.gluon.Trainer(net.collect_params(), "sgd", kvstore=kvstore)
+if sys.argv[1] == "hybridized":
+    mx.gluon.Trainer(net.collect_params(), "sgd", kvstore=kvstore)  # which never steps
 trainer = mx.gluon.Trainer(net.collect_params(), "sgd", kvstore=kvstore)
-if sys.argv[1] == "layer-last":
+if sys.argv[1] == "imperative":  # the layer may also come after the Trainer
     net.add(mxnet_dropblock.DropBlock(0.5, 3, seed=1))
 with mx.autograd.record():
     y = net(mx.nd.ones({SHAPE}))
@@ -202,9 +205,8 @@ mx.nd.waitall()
 """
 
 
-@pytest.mark.parametrize(
-    "variant", ["hybridized", "imperative", "before-import", "layer-last", "spare-trainer"]
-)
+@pytest.mark.parametrize("variant", ["hybridized", "imperative", "before-import"])
+@pytest.mark.one_path
 def test_a_workers_first_mask_is_that_of_its_rank(tmp_path, variant):
     (tmp_path / "worker.py").write_text(WORKER)
     printed = run_python(tmp_path / "worker.py", variant).stdout

@@ -1,18 +1,21 @@
+import contextlib
 import functools
 import importlib
 import importlib.util
+import io
 import os
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
 import types
 from pathlib import Path
 
+import mxnet as mx
 from mxnet_dropblock import portable_symbol
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
-import mxnet as mx
 import numpy as np
 import pytest
 
@@ -111,7 +114,8 @@ def code_blocks(page):
 
 def run_python(*arguments, environment=None, timeout=600, folder=None):
     """Run Python on this checkout, require success, and return the finished process."""
-    path = os.pathsep.join([str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    folders = ROOT, ROOT / "tests", ROOT / "tests/support/startup", os.environ.get("PYTHONPATH", "")
+    path = os.pathsep.join(map(str, folders))
     process = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": path, **(environment or {})},
@@ -122,6 +126,24 @@ def run_python(*arguments, environment=None, timeout=600, folder=None):
     )
     assert process.returncode == 0, process.stdout + process.stderr
     return process
+
+
+def run_main(program, *arguments):
+    """Like `run_python`, for a file or a module, but in this process, which has MXNet imported."""
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    is_file = isinstance(program, Path)
+    with contextlib.ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setattr(sys, "argv", [str(program), *map(str, arguments)])
+        patch.syspath_prepend(program.parent if is_file else ROOT)
+        stack.enter_context(contextlib.redirect_stdout(out))
+        stack.enter_context(contextlib.redirect_stderr(err))
+        try:
+            (runpy.run_path if is_file else runpy.run_module)(str(program), run_name="__main__")
+        except SystemExit as stop:
+            status = stop.code
+    assert not status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(sys.argv, 0, out.getvalue(), err.getvalue())
 
 
 def run_script(source, **environment):
