@@ -197,7 +197,7 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
         table(
             "Schedules, seeds and masks as values",
             "Both passes over those of a plain layer, with a schedule stepped once a sweep. The\n"
-            "last column is `DropblockGenMask` plus `DropblockDoMask` over the fused forward.",
+            "last column is `DropblockGenMask` plus `DropblockDoMask` over `GPUDropblock`.",
             ["tensor", "plain, µs", "schedule at rest", "schedule moving", "seeded", "two halves"],
             (
                 [

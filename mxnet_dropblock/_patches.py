@@ -11,13 +11,14 @@ import weakref
 from typing import Any, Callable
 
 import mxnet as mx
+
 from mxnet.base import _LIB
 from mxnet.gluon import Block, HybridBlock, ParameterDict, SymbolBlock, Trainer
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
 from ._graph import following, stripping
 from ._graph.graph import Graph
-from ._legacy import inputs, pickles, settings
+from ._legacy import inputs, offering, pickles, settings
 from ._networks import exporting, finding, loading
 from ._ops import operators
 from ._runtime import records, symbols
@@ -265,7 +266,7 @@ def _get_parameter(original: Function, self: Any, key: Any) -> Any:
     """A net does not list the rate that one of its layers offers, but gives it when asked."""
     for record in () if key in self._params else _records_behind(self):
         if not record.is_imported and key == f"{record.legacy_stem}rate":
-            return settings.OfferedRate(record)
+            return offering.OfferedRate(record)
     return original(self, key)
 
 

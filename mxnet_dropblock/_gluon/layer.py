@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import inspect
-import re
 import weakref
 from typing import Any, Sequence
 
 import mxnet as mx
 
-from .._legacy import settings as legacy
+from .._legacy import offering as legacy
+from .._legacy.settings import stem_of_names
 from .._ops import operators
 from .._runtime import checks, records, replicas
 from .._runtime.library import WHY_PORTABLE
@@ -113,11 +112,9 @@ class DropBlock(mx.gluon.HybridBlock):
             share=None if schedule is None else schedule._share,
         )
         record.is_sequence, record.prefix = seed is not None, self.prefix
-        record.legacy_stem = legacy.stem_of_names(self.prefix, prefix is not None)
+        record.legacy_stem = stem_of_names(self.prefix, prefix is not None)
         self._hold(record)
         replicas.process.join_early()
-
-    _offered_rate: legacy.OfferedRate | None = None
 
     def _hold(self, record: records.Record) -> None:
         self._record, record.layer = record, weakref.ref(self)
@@ -204,47 +201,29 @@ class DropBlock(mx.gluon.HybridBlock):
     axes, layout, normalize, calibrate, seed = map(_fixed, _FIXED)
 
     def forward(self, x: Any, *args: Any) -> Any:
-        if isinstance(x, mx.sym.Symbol) and not args and self._is_called_outside_any_block():
-            self._offered_rate = self._offered_rate or legacy.OfferedRate(self._record)
-            with self.name_scope():
-                return self._on_symbol(x, rate=self._offered_rate.var())
-        return super().forward(x, *args)
+        if not isinstance(x, mx.sym.Symbol):
+            return super().forward(x, *args)
+        with legacy.offering_rate_if_called_directly(self):
+            return super().forward(x, *args)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        if F is mx.sym:
-            return self._on_symbol(x)
-        return operators.on_arrays("GPUDropblock", [x], operators.layer_attributes(self._record))
-
-    def _on_symbol(self, x: Any, **offered: Any) -> Any:
         attributes = operators.layer_attributes(self._record)
-        if offered:
-            del attributes["p"]
-            attributes["use_rate"] = "True"
-        output = operators.on_symbols("GPUDropblock", {"data": x, **offered}, attributes, "fwd")
+        if F is not mx.sym:
+            return operators.on_arrays("GPUDropblock", [x], attributes)
+        inputs = {"data": x}
+        legacy.add_offered_rate(self, inputs, attributes)
+        output = operators.on_symbols("GPUDropblock", inputs, attributes, "fwd")
         self._record.keep_for_node(bool(WHY_PORTABLE))
         return output
 
-    def _is_called_outside_any_block(self) -> bool:
-        """Name scopes cannot tell, since a block with an empty prefix opens none."""
-        frame = inspect.currentframe()
-        while frame:
-            caller = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
-            if isinstance(caller, mx.gluon.Block) and caller is not self:
-                return False
-            frame = frame.f_back
-        # MXNet cannot differentiate a foreach, while_loop or cond that holds auxiliary states.
-        scope = getattr(mx.AttrScope._current, "value", None)
-        return not scope or "__subgraph_name__" not in scope.get(None)
-
     def collect_params(self, select: str | None = None) -> Any:
         parameters = super().collect_params(select)
-        if self._offered_rate and re.match(select or "", self._offered_rate.name):
-            parameters.update({self._offered_rate.name: self._offered_rate})
+        parameters.update(legacy.offered_parameters(self, select))
         return parameters
 
     def __copy__(self) -> DropBlock:
         twin = object.__new__(type(self))
-        twin.__dict__ = {**vars(self), "_offered_rate": None}
+        twin.__dict__ = {**vars(self), legacy.OFFERED: None}
         twin._clear_cached_op()
         twin._hold(copy.copy(self._record))
         return twin

@@ -20,17 +20,18 @@ def settings_of(node: Node) -> dict[str, Node]:
 
 
 def drop_settings(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
-    """Take these inputs from the chosen nodes, which must follow records."""
+    """Take these inputs from the chosen nodes, which must follow records.
+
+    A subgraph must keep all of its inputs. Its nodes keep them too, ignore them, and get zeros.
+    """
     in_subgraphs = {}
     for graph, node in list(whole.walk()):
-        if node.record and is_chosen(node):
-            for port, output in node.inputs_by_port().items():
-                if port.role == "setting":
-                    node.inputs.remove(output)
-                    del node.attrs[port.flag or ""]
-                    if graph.is_subgraph:  # which must keep all of its inputs
-                        node.control_deps.append(output.node)
-                        in_subgraphs[output.node.name] = port.size
+        for port, output in node.inputs_by_port().items() if is_chosen(node) else ():
+            if port.role == "setting" and graph.is_subgraph:
+                in_subgraphs[output.node.name] = port.size
+            elif port.role == "setting":
+                node.inputs.remove(output)
+                del node.attrs[port.flag or ""]
     for node in whole.nodes():
         if node.is_variable and node.name in in_subgraphs:
             zeros = Node("_zeros", node.name, {"shape": str(in_subgraphs[node.name])})
@@ -50,7 +51,8 @@ def set_graph(block: Any, graph: Graph) -> None:
 
 
 def _is_offered(node: Node) -> bool:
-    return "__layer__" in node.attrs and "rate" in node.named_inputs()
+    is_state = node.argument("use_rate") and node.argument("auxiliary_rate")
+    return "__layer__" in node.attrs and bool(is_state)
 
 
 def settle_symbol_block(block: Any, graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""The hidden parameters: their names in files, and the one that is still offered."""
+"""The hidden parameters: their names and values in files, and the class that stands in for them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from typing import Any, Iterable
 
 import mxnet as mx
+
 from mxnet.gluon import Parameter, ParameterDict
 
 from .._runtime import records
@@ -72,23 +73,6 @@ class Setting(Parameter):
         """Leave the value as its owner set it."""
 
     cast = set_data = _load_init = _ignore
-
-
-class OfferedRate(Setting):
-    """The auxiliary state of a layer that a program has called on a Symbol, outside any block."""
-
-    def __init__(self, record: records.Record) -> None:
-        super().__init__(f"{record.legacy_stem}rate")
-        self._record = record
-
-    def _value(self) -> float:
-        return self._record.settings.applied_p
-
-    def var(self) -> Any:
-        self.init = mx.init.Constant(self._value()).dumps()
-        variable = super().var()
-        variable._set_attr(__init__=self.init)  # a Module initializes from the symbol
-        return variable
 
 
 def without_settings(parameters: Any) -> Any:

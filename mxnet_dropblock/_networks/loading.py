@@ -16,6 +16,9 @@ from .._ops import operators
 from .._runtime import records
 from .._runtime.records import Record
 
+# How the attributes begin that belong to a node, and not to its layer.
+_NOT_ARGUMENTS = ("__", "use_", "auxiliary_")
+
 
 class PicklableGraph(tuple):  # type: ignore[type-arg]
     """A block's cached graph, whose copy follows the copies of its layers."""
@@ -69,8 +72,8 @@ def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
     legacy.drop_settings(loaded, lambda node: node in chosen and not chosen[node].is_imported)
     for node, record in chosen.items():
         if not record.is_imported:
-            hidden = {key: text for key, text in node.attrs.items() if key.startswith("__")}
-            node.attrs = {**hidden, **operators.layer_attributes(record)}
+            kept = {key: text for key, text in node.attrs.items() if key.startswith(_NOT_ARGUMENTS)}
+            node.attrs = {**kept, **operators.layer_attributes(record)}
         following.follow(node, record)
     return loaded
 

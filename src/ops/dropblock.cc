@@ -38,8 +38,8 @@ class Dropblock : public MaskingOperator {
         use_counter_(reader.Flag(kUseCounter)),
         first_call_(reader.Unsigned(kFirstCall)),
         revision_(*reader.Unsigned(kRevision)) {
-    // A layer's node may keep a rate input that it no longer reads, since checkpoints hold that
-    // too.
+    // A layer's node may keep inputs that `p` and `first_call` have replaced, since files and
+    // subgraphs count on them.
     const bool is_layer = reader.Unsigned(kLayer).has_value();
     if (use_rate_ && options_.rate.IsGiven() && !is_layer) {
       Refuse("use_rate=True takes the rate from an input, but got " + options_.rate.Describe() +
@@ -47,7 +47,7 @@ class Dropblock : public MaskingOperator {
     }
     if (use_share_ && !use_rate_) Refuse("use_share=True needs use_rate=True");
     if (use_counter_ && !options_.seed) Refuse("use_counter=True needs a seed");
-    if (first_call_ && (!options_.seed || use_counter_)) {
+    if (first_call_ && (!options_.seed || (use_counter_ && !is_layer))) {
       Refuse("first_call=" + std::to_string(*first_call_) + " needs a seed, and no use_counter");
     }
     if (!is_layer) options_.rate.WarnIfHigh();
@@ -117,7 +117,7 @@ class Dropblock : public MaskingOperator {
     params.normalize = normalize_;
     if (use_rate_ && !options.rate.IsGiven()) params.rate_array = input("rate");
     if (use_share_ && !options.rate.IsGiven()) params.share_array = input("share");
-    if (use_counter_) params.counter = input("counter");
+    if (use_counter_ && !first_call_) params.counter = input("counter");
     return params;
   }
 

@@ -195,3 +195,33 @@ def test_save_and_load_of_a_whole_block(make, tmp_path):
     second.load(str(tmp_path / "net"))
     second.collect_params().reset_ctx(mx.current_context())
     assert dropped(second) == about(0.3)
+
+
+def test_a_call_on_a_symbol_changes_nothing_about_the_layer(make, hybridize, tmp_path):
+    net, file = convolutions(make), str(tmp_path / "net")
+    twice = net[3](net[3](DATA))
+    assert dropped_by(twice.simple_bind(mx.current_context(), data=SHAPE)) == about(0.51)
+    hybridize(net).initialize()
+    assert [dropped(net), dropped(net[3])] == about([0.3, 0.3])
+    net.save_parameters(file)
+    assert len(mx.nd.load(file)) == len(net.collect_params().keys()) == 3
+
+
+def test_buckets_share_a_layer(make):
+    layer, ctx = make(), mx.current_context()
+    module = mx.mod.BucketingModule(lambda _: (layer(2 * DATA), ["data"], None), 14, context=ctx)
+    module.bind([("data", SHAPE)], inputs_need_grad=True)
+    module.init_params()
+    for size in (14, 10, 14):
+        x = mx.nd.ones((*SHAPE[:2], size, size))
+        module.forward(mx.io.DataBatch([x], None, 0, None, size, [("data", x.shape)]), True)
+        assert zeros_in(module.get_outputs()[0]) == about(0.3)
+
+
+@pytest.mark.parametrize("kind", [nn.Dropout, DropBlock])
+def test_a_subclass_runs_its_own_code_on_symbols_too(kind):
+    class Shifted(kind):
+        def hybrid_forward(self, F, x):
+            return super().hybrid_forward(F, x + 1) - 5
+
+    assert Shifted(0)(DATA).eval(data=mx.nd.ones(SHAPE))[0].max() == -3

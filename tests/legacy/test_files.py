@@ -3,6 +3,8 @@
 import json
 import pickle
 
+import mxnet as mx
+from mxnet import autograd, gluon
 from mxnet_dropblock import (
     DropBlock,
     LinearSchedule,
@@ -14,15 +16,13 @@ from mxnet_dropblock import (
 )
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
-import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import autograd, gluon
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
 from support import reference
-from support.helpers import GOLDEN, import_golden, in_training, runnable
+from support.helpers import GOLDEN, differentiate, import_golden, in_training, runnable
 from support.nets import about, chain, dropped, wrapped
 
 RUN = GOLDEN / "run-v1"  # a run that was stopped after four steps
@@ -173,3 +173,22 @@ def test_pickled_objects_stay_joined():
     objects["trainer"].step(1, ignore_stale_grad=True)
     assert_keeps(block, 2, 0.375)
     assert len(remove_dropblock(net)) == 2
+
+
+@pytest.mark.native
+def test_a_saved_loop_trains_with_the_layer_that_loads_it():
+    class Loop(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            with self.name_scope():
+                self.layer = DropBlock(0.25, 3, normalize="none", seed=1)
+
+        def hybrid_forward(self, F, x):
+            return F.contrib.foreach(lambda step, _: (self.layer(step), []), x, [])[0]
+
+    net, shape = Loop(), (2, 8, 10, 10)
+    net.load(str(GOLDEN / "loop-v1"))
+    net.layer.p = 0.5
+    kept = [reference.mask(shape, reference.sequence_key(1, call), p=0.5) for call in range(2)]
+    for result in differentiate(net, np.ones((2, *shape), "float32")):
+        np.testing.assert_array_equal(result, kept)

@@ -14,6 +14,7 @@ BLOCKS = {
     f"{page.name}-{number}": block
     for page in PAGES
     for number, block in enumerate(code_blocks(page))
+    if block[0] != "text"  # a picture
 }
 del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 

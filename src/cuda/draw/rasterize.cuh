@@ -52,8 +52,8 @@ __device__ __forceinline__ void Finish(const RasterizeJob& job, const TileShared
   job.state.Scales()[0] = ScaleOf(job.params.normalize, rate, job.state.cells, kept);
 }
 
-// mask = ~(the union of the blocks at the sampled starts), and state.scale[0] = ScaleOf(kept
-// cells).
+// mask = ~(the union of the blocks at the sampled starts)
+// state.scale[0] = ScaleOf(kept cells)
 //
 // `__launch_bounds__` caps this kernel's registers, so that Apply can start beside it.
 template <bool kNested>
