@@ -133,14 +133,14 @@ def _export_to_onnx(
 
 # Which context is which replica of a seeded sequence, and which worker this is
 
-# The blocks that each dictionary was collected from.
-_owners: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
+# Weak references to the blocks that each dictionary was collected from.
+_owners: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 def _records_behind(parameters: Any) -> list[records.Record]:
     is_known = records.exist() and isinstance(parameters, ParameterDict)
-    owners = _owners.get(parameters, ()) if is_known else ()
-    return [place.record for owner in list(owners) for place in finding.places_in(owner)]
+    owners = {owner() for owner in _owners.get(parameters, ())} - {None} if is_known else ()
+    return [place.record for owner in owners for place in finding.places_in(owner)]
 
 
 def _declare_contexts(parameters: Any, ctx: Any) -> None:
@@ -151,9 +151,14 @@ def _declare_contexts(parameters: Any, ctx: Any) -> None:
 
 @_wraps(Block, "collect_params")
 def _collect_parameters(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Gluon tells its contexts only to parameters, so their dictionary must lead to the layers."""
-    parameters = settings.without_settings(original(self, *args, **kwargs))
-    _owners[parameters] = weakref.WeakSet([self])
+    """Gluon tells its contexts only to parameters, so their dictionary must lead to the layers.
+
+    A rate that a child offers is not listed.
+    """
+    parameters = original(self, *args, **kwargs)
+    if records.exist():
+        parameters = settings.without_settings(parameters)
+    _owners[parameters] = [weakref.ref(self)]
     return parameters
 
 
@@ -162,19 +167,21 @@ def _merge_parameters(original: Function, self: Any, other: Any) -> None:
     """So must a dictionary that joins those of several nets."""
     original(self, other)
     if isinstance(other, ParameterDict) and other in _owners:
-        _owners.setdefault(self, weakref.WeakSet()).update(_owners[other])
+        _owners[self] = [*_owners.get(self, ()), *_owners[other]]
 
 
 @_wraps(ParameterDict, "initialize")
 def _initialize(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """A context's replica is its place in the list of contexts."""
     original(self, *args, **kwargs)
-    given = args[1] if len(args) > 1 else kwargs.get("ctx")
-    _declare_contexts(self, next((each.list_ctx() for each in self.values()), given))
+    if records.exist():
+        given = args[1] if len(args) > 1 else kwargs.get("ctx")
+        _declare_contexts(self, next((each.list_ctx() for each in self.values()), given))
 
 
 @_wraps(ParameterDict, "reset_ctx")
 def _move_parameters(original: Function, self: Any, ctx: Any) -> None:
+    """As `_initialize`."""
     original(self, ctx)
     _declare_contexts(self, ctx)
 

@@ -59,13 +59,12 @@ def _visible(F: Any, schema: Schema, attributes: Attributes, outputs: Any) -> li
 
 
 def _copy(source: Any, target: Any) -> None:
-    if source.ctx.device_type == "gpu" or target.stype != "default" or not source.size:
-        mx.nd.identity(source, out=target)
-        return
-    # `target` may be a slice of an array in oneDNN's layout. Unless the slice is an input too,
-    # MXNet forgets that layout, and so scrambles the rest of the array.
-    everywhere = mx.nd.ones(len(source), source.ctx)
-    mx.nd.where(everywhere, source, target.detach(), out=target)
+    if target.ctx.device_type != "gpu" and target.stype == "default":
+        # `target` may be a slice of an array in oneDNN's layout, which a plain write would make
+        # MXNet forget, scrambling the rest. An operator in place first reorders the whole array.
+        cells = target.detach()
+        mx.nd.BlockGrad(cells, out=cells)
+    mx.nd.identity(source, out=target)
 
 
 def _array_for(port: Port, array: Any) -> Any:

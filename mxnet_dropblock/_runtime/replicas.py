@@ -97,6 +97,7 @@ class _Process:
         self.forks += 1
 
     def in_child(self) -> None:
+        self.awaited_kvstore = None  # a data loader's worker is no node of the cluster
         self.lineage, self.forks = native.DropblockSequenceKey(self.lineage, self.forks), 0
         native.DropblockSetProcessIdentity(self.rank, self.lineage)
 
