@@ -11,7 +11,6 @@ import weakref
 from typing import Any, Callable
 
 import mxnet as mx
-
 from mxnet.base import _LIB
 from mxnet.gluon import Block, HybridBlock, ParameterDict, SymbolBlock, Trainer
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph

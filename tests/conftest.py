@@ -1,10 +1,10 @@
 import functools
 import os
 
-import mxnet as mx
 import mxnet_dropblock  # noqa: F401
 from mxnet_dropblock._runtime.library import WHY_PORTABLE, native
 
+import mxnet as mx
 import pytest
 
 from support.helpers import HYBRIDIZE_MODES, count_gpus

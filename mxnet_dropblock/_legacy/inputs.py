@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import mxnet as mx
-
 from mxnet.gluon.block import _common_prefix
 
 from .._graph import following

@@ -8,7 +8,6 @@ import re
 from typing import Any, Iterable
 
 import mxnet as mx
-
 from mxnet.gluon import Parameter, ParameterDict
 
 from .._runtime import records

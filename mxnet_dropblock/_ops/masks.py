@@ -6,7 +6,6 @@ import math
 from typing import Any, Sequence
 
 import mxnet as mx
-
 import numpy as np
 
 from .._runtime import checks

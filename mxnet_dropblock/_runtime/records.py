@@ -19,7 +19,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterable
 
 import mxnet as mx
-
 import numpy as np
 
 from . import symbols

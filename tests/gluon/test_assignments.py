@@ -6,12 +6,12 @@ import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import mxnet as mx
-from mxnet import autograd
 from mxnet_dropblock import DropBlock, DropBlockStates, LinearSchedule, gen_mask
 
+import mxnet as mx
 import numpy as np
 import pytest
+from mxnet import autograd
 
 from support import reference
 from support.helpers import HYBRIDIZE_MODES, assert_same_bits, run_script

@@ -3,12 +3,12 @@
 import copy
 import pickle
 
-import mxnet as mx
-from mxnet import autograd, gluon
 from mxnet_dropblock import DropBlock, LinearSchedule
 
+import mxnet as mx
 import numpy as np
 import pytest
+from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
 from support.helpers import assert_same_bits

@@ -3,12 +3,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import mxnet as mx
-from mxnet import autograd, gluon
 from mxnet_dropblock import DropBlock, DropBlockStates, load_state, save_state
 
+import mxnet as mx
 import numpy as np
 import pytest
+from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
 from support import reference

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import mxnet as mx
 from mxnet_dropblock import portable_symbol, strip_dropblock
 
+import mxnet as mx
 import numpy as np
 import pytest
 

@@ -3,8 +3,6 @@
 import json
 import pickle
 
-import mxnet as mx
-from mxnet import autograd, gluon
 from mxnet_dropblock import (
     DropBlock,
     LinearSchedule,
@@ -16,8 +14,10 @@ from mxnet_dropblock import (
 )
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
+import mxnet as mx
 import numpy as np
 import pytest
+from mxnet import autograd, gluon
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 

@@ -4,8 +4,6 @@ import copy
 import json
 import pickle
 
-import mxnet as mx
-from mxnet import autograd, gluon
 from mxnet_dropblock import (
     DropBlock,
     LinearSchedule,
@@ -17,8 +15,10 @@ from mxnet_dropblock import (
 )
 from mxnet_dropblock._gluon.blocks import walk
 
+import mxnet as mx
 import numpy as np
 import pytest
+from mxnet import autograd, gluon
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo import vision

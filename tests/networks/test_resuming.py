@@ -3,9 +3,9 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import mxnet as mx
 from mxnet_dropblock import LinearSchedule, add_dropblock, dropblock_layers, load_state, save_state
 
+import mxnet as mx
 import pytest
 from mxnet.gluon.model_zoo import vision
 

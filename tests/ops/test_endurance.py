@@ -5,9 +5,9 @@ import re
 import shutil
 import subprocess
 
-import mxnet as mx
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
+import mxnet as mx
 import numpy as np
 import pytest
 

@@ -5,7 +5,6 @@ import hashlib
 import json
 
 import mxnet as mx
-
 import numpy as np
 import pytest
 

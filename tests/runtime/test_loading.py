@@ -6,10 +6,10 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import mxnet as mx
 from mxnet_dropblock import _patches
 from mxnet_dropblock._runtime import environment
 
+import mxnet as mx
 import numpy as np
 import pytest
 

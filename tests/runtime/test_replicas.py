@@ -3,13 +3,13 @@
 import os
 import re
 
-import mxnet as mx
-from mxnet import autograd, gluon
 from mxnet_dropblock import DropBlock
 from mxnet_dropblock._runtime.replicas import process
 
+import mxnet as mx
 import numpy as np
 import pytest
+from mxnet import autograd, gluon
 
 from support import reference
 from support.helpers import ROOT, assert_same_bits, drop, in_training, noise, run_python, run_script

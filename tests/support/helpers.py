@@ -12,10 +12,10 @@ import textwrap
 import types
 from pathlib import Path
 
-import mxnet as mx
 from mxnet_dropblock import portable_symbol
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
+import mxnet as mx
 import numpy as np
 import pytest
 
