@@ -233,7 +233,7 @@ def _before_binding(symbol: Any, ctx: Any) -> bool:
 
 
 @_wraps(mx.sym.Symbol, "simple_bind")
-def _simple_bind(original: Function, self: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+def _simple_bind(original: Function, /, self: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
     """This also fills the rate that a layer offers, since at zero it would drop nothing."""
     if not _before_binding(self, ctx):
         return original(self, ctx, *args, **kwargs)

@@ -41,7 +41,8 @@ def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:
     """As `read_arguments`. Raises ValueError for those that GPUDropblock would refuse."""
     given = {name: value for name, value in given.items() if value is not None}
     try:
-        on_symbols("GPUDropblock", {"data": mx.sym.var("data")}, given, "check")
+        # Making a node parses its attributes, on either path.
+        registry.function(mx.sym, "GPUDropblock")(mx.sym.var("data"), name="check", **given)
     except mx.MXNetError as error:
         raise ValueError(str(error).partition("GPUDropblock: ")[2]) from None
     return read_arguments(given)

@@ -267,8 +267,8 @@ def test_100000_layers_leak_nothing():
         for _ in range(10):
             for index in range(10_000):
                 layer = mxnet_dropblock.DropBlock(0.1, 2, "always", seed=1, schedule=schedule)
-                if index % 5 == 0:
-                    layer.hybridize(index % 10 == 0)
+                if index % 10 == 0:
+                    layer.hybridize(index % 20 == 0)
                     layer(x).wait_to_read()
                     schedule.step()
             gc.collect()

@@ -102,6 +102,7 @@ def test_100000_calls_with_errors_leak_nothing(ctx):
 
 
 @pytest.mark.slow
+@pytest.mark.one_path
 def test_both_ends_of_a_tensor_just_under_the_limit(ctx):
     x = mx.nd.empty((32767, 16, 64, 64))  # 8 GiB
     for layout in ("NCHW", "NHWC"):  # in one test, so that two workers never hold 8 GiB each

@@ -7,6 +7,7 @@ import pytest
 from support.helpers import ROOT, run_main, run_python
 
 
+@pytest.mark.one_path
 def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
     device = ctx.device_type
     only = "tiny|(inference.*|cliff.*rate.*|(grid|peers) .*.2048.7.7) float16"

@@ -72,6 +72,7 @@ def test_an_unknown_data_set_is_refused(tmp_path):
         train(tmp_path, "--data", "imagenet")
 
 
+@pytest.mark.one_path
 def test_segmentation_on_several_sizes(ctx):
     command = ROOT / "examples/segmentation.py", "--steps", 90, "--device", ctx.device_type
     results = re.findall(
@@ -81,6 +82,7 @@ def test_segmentation_on_several_sizes(ctx):
     assert float(results[0][1]) > 20  # chance is 10, and a net that sees no digit scores 0
 
 
+@pytest.mark.one_path
 def test_uncertainty_rises_as_digits_turn(ctx, tmp_path):
     picture = tmp_path / "plot.png"
     options = "--epochs", 4, "--repeats", 10, "--device", ctx.device_type, "--picture", picture

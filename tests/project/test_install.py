@@ -19,6 +19,7 @@ THIS_PYTHON = "python{}.{}".format(*sys.version_info)
 
 def run(*command, **options):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    environment["PIP_COMPILE"] = "0"  # most of what is installed is never imported
     for variable, compiler in (("CC", "gcc"), ("CXX", "g++")):
         environment[variable] = (
             f"{ROOT}/tests/support/cached-compiler {ROOT}/build/objects {compiler}"
