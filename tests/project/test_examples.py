@@ -74,7 +74,8 @@ def test_an_unknown_data_set_is_refused(tmp_path):
 
 @pytest.mark.one_path
 def test_segmentation_on_several_sizes(ctx):
-    command = ROOT / "examples/segmentation.py", "--steps", 90, "--device", ctx.device_type
+    steps = 90 if ctx.device_type == "cpu" else 250  # a GPU's runs vary, so they need a margin
+    command = ROOT / "examples/segmentation.py", "--steps", steps, "--device", ctx.device_type
     results = re.findall(
         r"(\d+x\d+): .* pixels, ([\d.]+)% of the digits", run_main(*command).stdout
     )
