@@ -102,12 +102,10 @@ class DropBlock(mx.gluon.HybridBlock):
         }
         operators.warn_of_none(**given)
         p, record = checks.rate(p, keep_prob), records.Record()
-        record.options = arguments = operators.checked_arguments(given)
+        record.take_arguments(operators.checked_arguments(given))
         record.assign(
             p=p,
             applied_p=records.to_float32(p),
-            block_size=arguments.pop("block_size"),
-            mode=arguments.pop("mode"),
             schedule=schedule,
             share=None if schedule is None else schedule._share,
         )

@@ -63,12 +63,11 @@ def _rate_of(node: Node) -> float:
 
 def _record_for(node: Node) -> Record:
     record, p = Record(), _rate_of(node)
-    arguments = operators.read_arguments(node.attrs)
     first_call = node.argument("first_call")
-    block_size, mode = arguments.pop("block_size"), arguments.pop("mode")
-    record.assign(p=as_given(p), applied_p=p, block_size=block_size, mode=mode)
+    record.take_arguments(operators.read_arguments(node.attrs))
+    record.assign(p=as_given(p), applied_p=p)
     record.progress = records.Progress(first_call or 0, by_device=True)
-    record.options, record.is_sequence, record.is_imported = arguments, first_call is not None, True
+    record.is_sequence, record.is_imported = first_call is not None, True
     record.prefix = node.name[: -len("fwd")] if node.name.endswith("_fwd") else f"{node.name}_"
     return record
 

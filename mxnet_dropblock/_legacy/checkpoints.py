@@ -13,7 +13,7 @@ from mxnet.gluon.block import _common_prefix
 from .._gluon import blocks
 from .._gluon.layer import DropBlock
 from .._runtime import checks, files, records
-from .settings import SETTING_NAME, without_settings
+from .settings import SETTING_NAME, without_settings, without_unwanted_settings
 
 _ARRAY_FILE = (0x112).to_bytes(8, "little")  # how mx.nd.save begins
 
@@ -139,8 +139,7 @@ def _upgraded_parameters(net: Any, arrays: Any) -> dict[str, Any] | None:
     if not any("." in key for key in arrays):
         for prefix in ("", net.prefix):
             named = {prefix + key.rpartition(":")[2]: each for key, each in arrays.items()}
-            wanted = {k: v for k, v in named.items() if k in by_name or not SETTING_NAME.search(k)}
-            if not _misfit(by_name, wanted):
+            if not _misfit(by_name, without_unwanted_settings(named, by_name, "")):
                 return None
     keys = arrays.keys()
     for path, block in blocks.walk(net):

@@ -54,8 +54,7 @@ def _record_of(settings: dict[str, Any], attributes: dict[str, str]) -> records.
     rate: Number = settings["rate"]
     record = rate.record
     if not record.legacy_stem:
-        record.options = arguments = operators.read_arguments(attributes)
-        record.assign(block_size=arguments.pop("block_size"), mode=arguments.pop("mode"))
+        record.take_arguments(operators.read_arguments(attributes))
         record.assign(p=following.as_given(rate.value), applied_p=rate.value)
         record.prefix = record.legacy_stem = rate.name[: -len("rate")]
         record.is_added = True  # unknown; this lets remove_dropblock work on such a net

@@ -49,7 +49,7 @@ def _as_the_file_has_them(net: Any, prefix: str) -> Iterator[None]:
     """In a file of the first release, a spliced layer is a child of its block."""
     splices = [each for _, block in blocks.walk(net) if (each := splicing.splice_of(block))]
     saved = Path(f"{prefix}-model.json").read_bytes().count(b'{"orig_name":') if splices else 0
-    children = [splice for splice in splices if saved > _count_blocks(net)]
+    children = splices if saved > _count_blocks(net) else []
     for splice in children:
         splice.block._children[splicing.KEY] = splice.layer
     try:
@@ -61,14 +61,14 @@ def _as_the_file_has_them(net: Any, prefix: str) -> Iterator[None]:
 
 def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
     """The loaded graph, with each layer's node following its match in the block's own graph."""
-    pairs = list(zip(loaded.dropblock_nodes(), own.dropblock_nodes()))
-    if len(loaded.dropblock_nodes()) != len(own.dropblock_nodes()):
+    loaded_nodes, own_nodes = loaded.dropblock_nodes(), own.dropblock_nodes()
+    if len(loaded_nodes) != len(own_nodes):
         # It was saved with other layers, or with none. Block.load has renamed the parameters.
         names = {each.name: key for key, each in block.collect_params().items()}
         for _, node in own.walk():
             node.name = names.get(node.name, node.name) if node.is_variable else node.name
         return own
-    chosen = {node: mine.record for node, mine in pairs if mine.record}
+    chosen = {node: mine.record for node, mine in zip(loaded_nodes, own_nodes) if mine.record}
     legacy.drop_settings(loaded, lambda node: node in chosen and not chosen[node].is_imported)
     for node, record in chosen.items():
         if not record.is_imported:

@@ -9,7 +9,7 @@ from typing import Any
 
 import mxnet as mx
 
-from .._runtime import checks
+from .._runtime import checks, symbols
 from .._runtime.library import WHY_PORTABLE, warn
 from .._runtime.records import Record
 from .._runtime.schemas import DROPBLOCK, PUBLIC
@@ -34,7 +34,7 @@ on_arrays = portable.on_arrays if WHY_PORTABLE else registry.invoke
 def on_symbols(operator: str, inputs: dict[str, Any], attributes: dict[str, Any], name: str) -> Any:
     classic = {key: symbol.as_nd_ndarray() for key, symbol in inputs.items()}
     output = getattr(mx.sym, operator)(name=name, **classic, **attributes)
-    return output.as_np_ndarray() if isinstance(inputs["data"], mx.sym.np._Symbol) else output
+    return output.as_np_ndarray() if symbols.is_numpy(inputs["data"]) else output
 
 
 def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:

@@ -149,6 +149,11 @@ class Record:
                 new.share and new.share.handle,
             )
 
+    def take_arguments(self, arguments: dict[str, Any]) -> None:
+        """Divide the operator's arguments into those that can be assigned and the rest."""
+        self.options = dict(arguments)
+        self.assign(block_size=self.options.pop("block_size"), mode=self.options.pop("mode"))
+
     def last_shape(self) -> tuple[int, ...]:
         """That of the last call's data, or () before the first. Waits for pending calls."""
         self._wait()

@@ -75,7 +75,8 @@ def test_exit_with_work_pending(ctx):
 @pytest.mark.slow
 def test_100000_calls_with_errors_leak_nothing(ctx):
     printed = run_script(f"""
-        import os, time
+        import time
+        from support.helpers import resident_bytes
         x = mx.nd.ones((2, 4, 8, 8), mx.{ctx})
         layer = mxnet_dropblock.DropBlock(0.1, 3, "always", seed=1)
         layer.hybridize()
@@ -90,8 +91,7 @@ def test_100000_calls_with_errors_leak_nothing(ctx):
                     mx.nd.GPUDropblock(x, **(dict(p=2) if call % 10 else dict(axes=(4,))))
                 except mx.MXNetError as error:
                     message = str(error)
-            memory = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-            print(memory, len(message), time.process_time() - start)
+            print(resident_bytes(), len(message), time.process_time() - start)
         """)
     print("bytes resident, length of an error, seconds", printed, sep="\n")
     memory, message_lengths, _ = np.loadtxt(printed.splitlines()).T
