@@ -29,6 +29,7 @@ if not _is_running_doctor():
     from ._networks.describing import describe_dropblock
     from ._networks.exporting import export_without_dropblock
     from ._networks.finding import dropblock_layers
+    from ._networks.fusing import fuse_dropblock
     from ._networks.resuming import load_state, save_state
     from ._ops.masks import gen_mask, pack_mask, unpack_mask
     from ._ops.streams import DropBlockStates
@@ -45,6 +46,7 @@ __all__ = [
     "describe_dropblock",
     "dropblock_layers",
     "export_without_dropblock",
+    "fuse_dropblock",
     "gen_mask",
     "load_state",
     "pack_mask",

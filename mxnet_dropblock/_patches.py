@@ -5,6 +5,7 @@ MXNet has no hook for these things. None of them changes what a program without 
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 import weakref
@@ -15,7 +16,7 @@ from mxnet.base import _LIB
 from mxnet.gluon import Block, HybridBlock, ParameterDict, SymbolBlock, Trainer
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
-from ._graph import following, stripping
+from ._graph import following, fusing, stripping
 from ._graph.graph import Graph
 from ._legacy import inputs, offering, pickles, settings
 from ._networks import exporting, finding, loading
@@ -130,6 +131,33 @@ def _export_to_onnx(
     return original(self, sym, params, *args, **kwargs)
 
 
+# Where a graph begins to run
+
+
+class CachedOp(mx.nd.CachedOp):
+    """MXNet's, on the fused graph. A subclass, as a Cython build's class cannot be changed."""
+
+    __slots__ = ()
+
+    def __init__(self, sym: Any, flags: Any = ()) -> None:
+        to_run = fusing.to_run(sym)
+        if to_run is not sym:
+            # Inlining would hand the private nodes to autograd.get_symbol.
+            flags = list({**dict(flags), "inline_limit": 0}.items())
+        super().__init__(to_run, flags)
+
+
+mx.nd.CachedOp = CachedOp
+
+
+def _bound(original: Function, symbol: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+    """An executor that runs the fused graph, and names its outputs as `symbol` does."""
+    with mx.Context(ctx):  # the portable path learns a CPU's number from this
+        executor = original(fusing.to_run(symbol), ctx, *args, **kwargs)
+    executor._symbol = copy.copy(symbol)
+    return executor
+
+
 # Which context is which replica of a seeded sequence, and which worker this is
 
 # Weak references to the blocks that each dictionary was collected from.
@@ -237,8 +265,7 @@ def _simple_bind(original: Function, /, self: Any, ctx: Any, *args: Any, **kwarg
     """This also fills the rate that a layer offers, since at zero it would drop nothing."""
     if not _before_binding(self, ctx):
         return original(self, ctx, *args, **kwargs)
-    with mx.Context(ctx):  # the portable path learns a CPU's number from this
-        executor = original(self, ctx, *args, **kwargs)
+    executor = _bound(original, self, ctx, *args, **kwargs)
     for name, p in {} if kwargs.get("shared_exec") else inputs.offered_rates(self).items():
         executor.aux_dict[name][:] = p
     return executor
@@ -260,8 +287,7 @@ def _bind(
     if not _before_binding(self, ctx):
         return original(self, ctx, args, args_grad, grad_req, aux_states, *others, **kwargs)
     aux_states = inputs.with_offered_rates(self, ctx, aux_states)
-    with mx.Context(ctx):
-        return original(self, ctx, args, args_grad, grad_req, aux_states, *others, **kwargs)
+    return _bound(original, self, ctx, args, args_grad, grad_req, aux_states, *others, **kwargs)
 
 
 # For programs and files of the first release

@@ -13,11 +13,12 @@ from .._ops import operators, portable
 from .._runtime import records
 from .._runtime.records import Record
 from .._runtime.schemas import text_of
+from . import fusing
 from .graph import Graph, Node
 
 
 def detach(node: Node) -> None:
-    for name in ("__record__", "__revision__"):
+    for name in ("__record__", "__revision__", fusing.MARK):
         node.attrs.pop(name, None)
 
 

@@ -1,4 +1,4 @@
-"""Rewrites a graph for the portable path."""
+"""Rewrites a graph for the portable path, and a node back from it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,22 @@ from .._runtime.schemas import SCHEMAS
 from .graph import Graph, Node, Output
 
 
-def _make_portable(node: Node) -> None:
+def data_of(node: Node) -> Output:
+    data = node.named_inputs()[(node.schema and node.schema.passes_through) or ""]
+    # The portable form puts these before the data. optimize_for may have removed them.
+    for op in ("Reshape", "_copy") if node.is_portable else ():
+        if data.node.op == op and data.node.attrs.get("shape", "(-2,)") == "(-2,)":
+            data = data.node.inputs[0]
+    return data
+
+
+def make_full(node: Node) -> None:
+    """Undo `make_portable`, for a node that passes an input through."""
+    if node.is_portable:
+        node.op, node.inputs = node.operator, [data_of(node), *node.inputs[1:-1]]
+
+
+def make_portable(node: Node) -> None:
     """Build the portable form on variables, and then put the node's inputs in their places."""
     names = [port.name for port in SCHEMAS[node.op].inputs(node.attrs)]
     if len(names) != len(node.inputs):
@@ -31,5 +46,5 @@ def portable_symbol(symbol: Any) -> Any:
     """The same graph in the form that runs on any build of MXNet 1.9, with the same parameters."""
     graph = Graph.of(symbol)
     for node in [node for _, node in graph.walk() if node.op in SCHEMAS]:
-        _make_portable(node)
+        make_portable(node)
     return graph.to_symbol()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from .graph import Graph, Node, Output
+from .portable_form import data_of
 
 
 def _is_for_training(node: Node) -> bool:
@@ -27,22 +28,13 @@ def _is_identity(node: Node) -> bool:
     return _is_for_training(node) or (keeps_all and node.argument("normalize") != "expected")
 
 
-def _data_of(node: Node) -> Output:
-    data = node.named_inputs()[(node.schema and node.schema.passes_through) or ""]
-    # The portable form puts these before the data. optimize_for may have removed them.
-    for op in ("Reshape", "_copy") if node.is_portable else ():
-        if data.node.op == op and data.node.attrs.get("shape", "(-2,)") == "(-2,)":
-            data = data.node.inputs[0]
-    return data
-
-
 def strip(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
     """Let the data go past each chosen node."""
     for graph in whole.with_subgraphs():
         heads = {head.node for head in graph.heads}
         replacements = {}
         for node in [node for node in graph.nodes() if is_chosen(node)]:
-            data, others = _data_of(node), [each.node for each in node.inputs[1:]]
+            data, others = data_of(node), [each.node for each in node.inputs[1:]]
             for position, port in enumerate(node.schema.outputs(node.attrs) if node.schema else ()):
                 if port.role == "mask":
                     ones = Node("ones_like", f"{node.name}_{port.name}", inputs=[data])

@@ -34,7 +34,7 @@ def export_without_dropblock(
     prefix, epoch = os.fspath(path), checks.integer("epoch", epoch)
     if not os.path.isdir(os.path.dirname(prefix) or "."):
         raise checks.refusal("path", "in a folder that exists", prefix)
-    if net._cached_op is None:  # export would leave out the parameters of an imported net
+    if not net._cached_op_args:  # export would leave out the parameters of an imported net
         raise RuntimeError("net must be hybridized and run once before it is exported")
     with tempfile.TemporaryDirectory() as folder:
         net.export(f"{folder}/net")

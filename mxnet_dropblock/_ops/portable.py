@@ -1,8 +1,8 @@
 """The operators on a build of MXNet that offers nothing but its public library API.
 
 That API tells an operator neither the mode nor whether to add to a gradient. So built-in operators
-help. A Dropout over ones, the *noise*, gives the mode and 64 random bits. A copy before each input
-of data does the adding.
+help. A Dropout over ones, the *noise*, gives the mode and 64 random bits. A view of each input of
+data does the adding.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import mxnet as mx
 
-from .._runtime.schemas import SCHEMAS, Attributes, Port, Schema, text_of
+from .._runtime.schemas import DROPBLOCK, SCHEMAS, Attributes, Port, Schema, text_of
 from . import registry
 
 PREFIX = "_portable_"
@@ -51,6 +51,11 @@ def noise_for_node(name: str, schema: Schema, attributes: Attributes) -> Any:
         return _noise(mx.sym, schema, attributes)
 
 
+def noise_for_layers(name: str) -> Any:
+    """Noise that suits any node that follows a record."""
+    return noise_for_node(name, DROPBLOCK, {"__record__": ""})
+
+
 def _visible(F: Any, schema: Schema, attributes: Attributes, outputs: Any) -> list[Any]:
     ports = schema.outputs(attributes)
     if len(ports) == 1:
@@ -70,7 +75,9 @@ def _copy(source: Any, target: Any) -> None:
 def _array_for(port: Port, array: Any) -> Any:
     if array.stype != "default":
         return array.tostype("default")
-    return mx.nd.identity(array) if port.role == "data" and mx.autograd.is_recording() else array
+    # Outside a graph, only a variable's gradient is ever added to. A view can do that.
+    may_add = port.role == "data" and mx.autograd.is_recording() and array.grad is not None
+    return array.reshape(array.shape) if may_add and array.size else array
 
 
 def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out: Any = None) -> Any:

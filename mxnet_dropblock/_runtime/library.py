@@ -23,9 +23,9 @@ def warn(message: str) -> None:
 
 
 def _load() -> ctypes.CDLL:
-    forced = os.environ.get("MXNET_DROPBLOCK_PORTABLE", "")
-    if forced not in ("", "0", "1"):
-        raise ImportError(f"MXNET_DROPBLOCK_PORTABLE must be 0 or 1, got {forced!r}")
+    for switch in ("MXNET_DROPBLOCK_PORTABLE", "MXNET_DROPBLOCK_FUSE"):
+        if os.environ.get(switch, "") not in ("", "0", "1"):
+            raise ImportError(f"{switch} must be 0 or 1, got {os.environ[switch]!r}")
     mxnet, library = environment.import_mxnet(), environment.open_library()
     # MXNet refuses a third load of one library, which reloading this module would otherwise reach.
     if not hasattr(mxnet.nd, "GPUDropblock"):

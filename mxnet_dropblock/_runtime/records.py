@@ -34,9 +34,13 @@ def to_float32(value: float) -> float:
     return float(np.float32(value))
 
 
+def is_mirroring() -> bool:
+    return os.environ.get("MXNET_BACKWARD_DO_MIRROR", "0") not in ("", "0")
+
+
 def _wait_for_portable_calls() -> None:
     """On the portable path, a change cannot be queued."""
-    if os.environ.get("MXNET_BACKWARD_DO_MIRROR", "0") not in ("", "0"):
+    if is_mirroring():
         warn(
             "with MXNET_BACKWARD_DO_MIRROR, an executor runs DropBlock again for backward: change "
             "a layer or step its schedule only after backward, or the gradient is wrong"
@@ -131,6 +135,7 @@ class Record:
         self.is_sequence = False  # whether its seed fixes a sequence of masks, and not just one
         self.is_imported = False  # whether it was made for an operator in an existing graph
         self.is_added = False  # whether add_dropblock made it
+        self.is_fused = False  # whether fuse_dropblock was called on it
         self.is_assigned = False  # whether it may differ from the node that it was made for
         _living[self.number] = self
 
@@ -239,10 +244,14 @@ def find(number: str | None) -> Record | None:
     return _living.get(int(number)) if number else None
 
 
-def followed_by(symbol: Any) -> list[Record]:
-    """The records of a symbol's nodes, each once, in the order of the graph."""
-    numbers = re.findall(r'"__record__": "(\d+)"', symbols.to_json(symbol.handle))
+def named_in(text: str) -> list[Record]:
+    """The records of the nodes in a graph's JSON, each once, in the order of the graph."""
+    numbers = re.findall(r'"__record__": "(\d+)"', text)
     return [record for record in map(find, dict.fromkeys(numbers)) if record]
+
+
+def followed_by(symbol: Any) -> list[Record]:
+    return named_in(symbols.to_json(symbol.handle))
 
 
 def _sweep() -> None:

@@ -49,10 +49,9 @@ class Schema:
         self.help: list[list[str]] = fields[2]  # each entry's name, type and description
         self._inputs, self._outputs = ([Port(*each) for each in ports] for ports in fields[3:5])
         self.arguments = {each[0]: Argument(*each) for each in fields[5]}
-        self.is_backward: bool = fields[6]
-        self.draws: bool = fields[7]
-        self.can_be_layer: bool = fields[8]
-        self.passes_through: str | None = fields[9]
+        self.draws: bool = fields[6]
+        self.can_be_layer: bool = fields[7]
+        self.passes_through: str | None = fields[8]
 
     def value(self, attributes: Attributes, name: str) -> Any:
         """An argument's value or default. None if it has neither, or is not this operator's."""

@@ -1,6 +1,8 @@
 // What an operator can ask of the CPU or of a GPU: first fill a MaskState, and then apply it.
 #pragma once
 
+#include <memory>
+
 #include "core/apply/params.h"
 #include "core/mask/params.h"
 
@@ -12,8 +14,9 @@ struct Device {
   void (*draw)(const MaskParams& params, const MaskState& state, void* stream);
   void (*load)(const UserMask& mask, const MaskState& state, void* stream);
 
-  // out = (kept ? in * scale : 0)
   void (*apply)(const MaskState& state, const ApplyParams& params, void* stream);
+  void (*fused_forward)(const FusedForwardParams& params, void* stream);
+  void (*fused_backward)(const FusedBackwardParams& params, void* stream);
   // out = (kept ? 1 : 0)
   void (*unpack)(const MaskState& state, DType dtype, void* out, void* stream);
 
@@ -22,6 +25,8 @@ struct Device {
     // Copies to the host, and waits for that.
     void (*fetch)(void* host, const void* from, size_t bytes, void* stream);
     void (*clear)(void* array, size_t bytes, void* stream);
+    // A zero in the host's memory, which the device's kernels can read and write too.
+    std::shared_ptr<uint64_t> (*new_count)();
   } memory;
 };
 

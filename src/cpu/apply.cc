@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "cpu/kernels.h"
+#include "cpu/order.h"
 #include "cpu/threads.h"
 
 namespace dropblock::cpu {
@@ -12,25 +13,21 @@ namespace {
 // which also saves the read of each cache line that comes before an ordinary write.
 constexpr size_t kBypassCacheBytes = 16 << 20;
 
-// MXNet takes each new CPU array from malloc, and a large one comes untouched from Linux.
-// Faulting it in 4 KB at a time costs several copies, so ask for huge pages, as NumPy does.
-void AdviseHugePages(const ApplyParams& params, size_t bytes) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(params.out);
-  const uintptr_t begin = CeilDiv(address, kHugePage) * kHugePage;
-  const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
-  if (params.in != params.out && begin < end) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-  }
-}
-
 }  // namespace
 
+void AdviseHugePages(void* out, size_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(out);
+  const uintptr_t begin = CeilDiv(address, kHugePage) * kHugePage;
+  const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
 void Apply(const MaskState& state, const ApplyParams& params, void*) {
-  if (params.source == StateSource::kNone) state.Scales()[0] = kIdentity;
+  if (params.source != StateSource::kStored) SettleState(state, params.source, params.order);
   const bool identity = state.IsIdentity();
   const size_t size = SizeOf(params.dtype);
-  AdviseHugePages(params, state.cells * size);
+  if (params.in != params.out) AdviseHugePages(params.out, state.cells * size);
   if (identity && !params.accumulate) {
     if (params.in == params.out) return;
     return SplitCells(state.cells, [&](uint32_t begin, uint32_t end) {
@@ -39,13 +36,13 @@ void Apply(const MaskState& state, const ApplyParams& params, void*) {
     });
   }
   const Kernels& kernels = ChosenKernels();
-  const auto* mask = identity ? nullptr : reinterpret_cast<const uint8_t*>(state.mask);
+  const MaskInOrder mask = identity ? MaskInOrder() : MaskInOrder(state, params.order);
   const bool bypass_cache = params.in != params.out && state.cells * size >= kBypassCacheBytes;
   SplitCells(state.cells, [&](uint32_t begin, uint32_t end) {
     for (uint32_t group = state.group_cells.Divide(begin); begin < end; ++group) {
       const uint32_t stop = Min(end, (group + 1) * state.group_cells.value);
       kernels.apply(
-          {params, mask, identity ? 1 : state.Scales()[group], begin, stop, bypass_cache});
+          {params, mask.Bits(), identity ? 1 : state.Scales()[group], begin, stop, bypass_cache});
       begin = stop;
     }
   });

@@ -12,10 +12,19 @@ namespace dropblock::cpu {
 void Apply(const MaskState& state, const ApplyParams& params, void*);
 void Unpack(const MaskState& state, DType dtype, void* out, void*);
 
+// MXNet takes each new CPU array from malloc, and a large one comes untouched from Linux.
+// Faulting it in 4 KB at a time costs several copies, so this asks for huge pages, as NumPy does.
+void AdviseHugePages(void* out, size_t bytes);
+
+// A null mask keeps every cell.
+DROPBLOCK_INLINE bool IsKept(const uint8_t* mask, size_t cell) {
+  return !mask || mask[cell / 8] >> cell % 8 & 1;
+}
+
 // A part of a pass in which all cells share a scale.
 struct CellRange {
   ApplyParams params;
-  const uint8_t* mask;  // null keeps every cell
+  const uint8_t* mask;
   double scale;
   uint32_t begin, end;
   bool bypass_cache;
@@ -23,15 +32,14 @@ struct CellRange {
 
 // out = (kept ? in * scale : 0), one cell at a time from `begin` to `end`.
 template <typename T>
-DROPBLOCK_INLINE void ApplyCells(const CellRange range, size_t begin, size_t end) {
+void ApplyCells(const CellRange range, size_t begin, size_t end) {
   const T* in = static_cast<const T*>(range.params.in);
   T* out = static_cast<T*>(range.params.out);
   const auto scale = Wide<T>(range.scale);
   for (size_t cell = begin; cell < end; ++cell) {
-    const bool kept = !range.mask || range.mask[cell / 8] >> cell % 8 & 1;
     Wide<T> value = in[cell];
-    range.params.accumulate ? ApplyToCell<true>(value, scale, kept, Wide<T>(out[cell]))
-                            : ApplyToCell<false>(value, scale, kept, Wide<T>());
+    ApplyToCell(value, scale, IsKept(range.mask, cell));
+    if (range.params.accumulate) AddToCell<RoundingTo<T>>(value, Wide<T>(out[cell]));
     out[cell] = T(value);
   }
 }

@@ -4,6 +4,7 @@
 #include "cpu/apply.h"
 #include "cpu/draw/rasterizer.h"
 #include "cpu/draw/transposer.h"
+#include "cpu/fused.h"
 
 namespace dropblock::cpu {
 
@@ -13,6 +14,8 @@ struct Kernels {
   void (*transpose)(const Transposition& job);
   uint32_t (*count_kept)(const uint32_t* mask, uint32_t begin, uint32_t end);
   void (*apply)(const CellRange& range);
+  void (*fused_forward)(const ForwardRange& range);
+  void (*fused_backward)(const BackwardRange& range);
 };
 
 const Kernels* ScalarKernels();

@@ -25,10 +25,21 @@ void ApplyRange(const CellRange& range) {
            [&](auto type) { ApplyCells<decltype(type)>(range, range.begin, range.end); });
 }
 
+void FusedForwardRange(const ForwardRange& range) {
+  WithType(range.params.dtype,
+           [&](auto type) { FusedForwardCells<decltype(type)>(range, range.begin, range.end); });
+}
+
+void FusedBackwardRange(const BackwardRange& range) {
+  WithType(range.params.dtype,
+           [&](auto type) { FusedBackwardCells<decltype(type)>(range, range.begin, range.end); });
+}
+
 }  // namespace
 
 const Kernels* ScalarKernels() {
-  static const Kernels kernels{"scalar", Rasterize, Transpose, CountKept, ApplyRange};
+  static const Kernels kernels{"scalar",   Rasterize,         Transpose,         CountKept,
+                               ApplyRange, FusedForwardRange, FusedBackwardRange};
   return &kernels;
 }
 

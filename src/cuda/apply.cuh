@@ -58,8 +58,8 @@ __device__ __forceinline__ Raw<T, kWidth> ApplyToVector(const MaskState& state, 
 #pragma unroll
   for (int k = 0; k < kWidth; ++k) {
     Wide<T> value = cells.at[k];
-    const Wide<T> earlier = kAccumulate ? Wide<T>(old.at[k]) : 0;
-    ApplyToCell<kAccumulate>(value, scales[k], bool(bits >> k & 1), earlier);
+    ApplyToCell(value, scales[k], bool(bits >> k & 1));
+    if (kAccumulate) AddToCell<RoundingTo<T>>(value, Wide<T>(old.at[k]));
     cells.at[k] = T(value);
   }
   return BitCast<Raw<T, kWidth>>(cells);

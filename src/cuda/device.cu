@@ -2,6 +2,7 @@
 
 #include "cuda/apply.cuh"
 #include "cuda/draw/draw.cuh"
+#include "cuda/fused.cuh"
 
 namespace dropblock::cuda {
 namespace {
@@ -15,9 +16,36 @@ void Fetch(void* host, const void* from, size_t bytes, void* stream) {
   Check(cudaStreamSynchronize(InOrder(stream).stream));
 }
 
+// Counts are reused and never freed, since freeing pinned memory waits for the device.
+std::shared_ptr<uint64_t> NewCount() {
+  static auto& mutex = *new std::mutex;
+  static auto& spare = *new std::vector<uint64_t*>;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (spare.empty()) {
+    constexpr size_t kBatch = 512;
+    uint64_t* counts;
+    Check(cudaHostAlloc(&counts, kBatch * sizeof(*counts),
+                        cudaHostAllocPortable | cudaHostAllocMapped));
+    for (size_t i = 0; i < kBatch; ++i) spare.push_back(counts + i);
+  }
+  uint64_t* count = spare.back();
+  spare.pop_back();
+  *count = 0;
+  return {count, [](uint64_t* unused) {
+            const std::lock_guard<std::mutex> lock(mutex);
+            spare.push_back(unused);
+          }};
+}
+
 }  // namespace
 
-const Device kDevice{Draw, Load, LaunchApply, Unpack, {Copy, Fetch, Clear}};
+const Device kDevice{Draw,
+                     Load,
+                     LaunchApply,
+                     LaunchFusedForward,
+                     LaunchFusedBackward,
+                     Unpack,
+                     {Copy, Fetch, Clear, NewCount}};
 
 bool ForceStrategy(std::string_view name) {
   if (name != "auto" && name != "serial" && name != "small-tiles") return false;

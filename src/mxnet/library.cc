@@ -7,6 +7,7 @@
 #include "mxnet/native/registry.h"
 #include "mxnet/native/wheel_check.h"
 #include "ops/calls.h"
+#include "ops/json.h"
 #include "ops/operators.h"
 
 // lib_api's implementation, from the installed MXNet. Two of its entry points are wrapped below.
@@ -76,12 +77,8 @@ int _opCallMutateInputs(mxnet::ext::mutateInputs_t list, const char* const* keys
 
 // A JSON list of all schemas. This needs no MXNet.
 const char* DropblockSchemas() {
-  static const std::string text = [] {
-    std::string list;
-    for (const auto schema : ops::kSchemas)
-      list += (list.empty() ? "" : ",") + ops::ToJson(schema());
-    return "[" + list + "]";
-  }();
+  static const std::string text =
+      ops::JsonList(ops::kSchemas, [](auto schema) { return ops::ToJson(schema()); });
   return text.c_str();
 }
 

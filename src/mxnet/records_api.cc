@@ -1,4 +1,5 @@
 // The entry points through which the Python package owns records and shares.
+#include "ops/json.h"
 #include "ops/records.h"
 
 using namespace dropblock::ops;
@@ -17,14 +18,12 @@ std::map<uint64_t, uint64_t> ReadPairs(const uint64_t* numbers, size_t count) {
 std::string ToJson(uint64_t number) { return std::to_string(number); }
 
 std::string ToJson(const std::pair<const uint64_t, uint64_t>& pair) {
-  return "[" + ToJson(pair.first) + "," + ToJson(pair.second) + "]";
+  return JsonRow({ToJson(pair.first), ToJson(pair.second)});
 }
 
 template <typename Items>
 std::string ListToJson(const Items& items) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ",") + ToJson(item);
-  return "[" + text + "]";
+  return JsonList(items, [](const auto& item) { return ToJson(item); });
 }
 
 }  // namespace
@@ -68,9 +67,9 @@ const char* DropblockGetLastShape(RecordHandle* record) {
 const char* DropblockGetProgress(RecordHandle* record) {
   thread_local std::string text;
   const Progress progress = (*record)->GetProgress();
-  text = "[" + ToJson(progress.first_call) + "," + ListToJson(progress.calls) + "," +
-         ListToJson(progress.replicas) + "," + ListToJson(progress.contexts) + "," +
-         (progress.by_device ? "true]" : "false]");
+  text = JsonRow({ToJson(progress.first_call), ListToJson(progress.calls),
+                  ListToJson(progress.replicas), ListToJson(progress.contexts),
+                  progress.by_device ? "true" : "false"});
   return text.c_str();
 }
 

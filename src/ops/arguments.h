@@ -48,5 +48,11 @@ inline const Argument kOutputState{"output_state", "boolean", "False"};
 inline const Argument kAuxiliaryRate{"auxiliary_rate", "boolean", "True"};
 // For a backward operator: whether the state has a scale for each sample.
 inline const Argument kPerSample{"per_sample", "boolean", "False"};
+// For a backward operator: whether the gradient comes as two inputs, which it adds.
+inline const Argument kHasAddend{"has_addend", "boolean", "False"};
+// Keeps the node's outputs out of oneDNN's layouts.
+inline const Argument kPlainOrder{"__plain_order__", "boolean", "False"};
+// On the portable path, this sets apart the masks of nodes that share their noise.
+inline const Argument kSalt{"__salt__", "int", "0"};
 
 }  // namespace dropblock::ops

@@ -166,6 +166,14 @@ std::optional<std::vector<int64_t>> AttributeReader::Integers(
   });
 }
 
+Attributes AttributeReader::Under(const std::string& prefix) const {
+  Attributes found;
+  for (const auto& [key, text] : attributes_) {
+    if (key.rfind(prefix, 0) == 0) found.emplace_back(key.substr(prefix.size()), text);
+  }
+  return found;
+}
+
 void AttributeReader::RefuseAllBut(const std::vector<const Argument*>& arguments) const {
   for (const auto& [key, text] : attributes_) {
     const auto is_it = [name = Text(key)](const Argument* each) { return name == each->name; };

@@ -46,6 +46,9 @@ class AttributeReader {
   std::optional<std::vector<int64_t>> Integers(const Argument& argument, const char* expected,
                                                bool (*valid)(const std::vector<int64_t>&)) const;
 
+  // Those whose names begin with `prefix`, without it.
+  Attributes Under(const std::string& prefix) const;
+
   // Refuses any other attribute, except the hidden `__*__`.
   void RefuseAllBut(const std::vector<const Argument*>& arguments) const;
 

@@ -1,30 +1,31 @@
 // The gradient of GPUDropblock and of DropblockDoMask: the forward call's state, applied again.
-#include "ops/arguments.h"
+#include "ops/backward.h"
+
 #include "ops/calls.h"
 #include "ops/inference.h"
 #include "ops/operators.h"
 
 namespace dropblock::ops {
+
+bool BackwardOperator::InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const {
+  UnifyData(*this, in, out);
+  if (in[0] && in[0]->empty()) Refuse("gradient must not be a scalar");
+  return in[0] && IsKnown(*in[0]);
+}
+
+bool BackwardOperator::InferTypes(std::vector<int>& in, std::vector<int>& out) const {
+  UnifyData(*this, in, out);
+  RequireFloat("gradient", in[0]);
+  Unify("state", in[1], kUint8);
+  return in[0] != kUnknownType;
+}
+
 namespace {
 
-// Reads no mode and no rate: the state alone says what forward did.
-class Backward : public Operator {
+class Backward : public BackwardOperator {
  public:
   Backward(const Schema& of, AttributeReader& reader)
-      : Operator(of, reader), per_sample_(reader.Flag(kPerSample)) {}
-
-  bool InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const override {
-    in[0] = Unify("out", out[0], in[0]);
-    if (in[0] && in[0]->empty()) Refuse("gradient must not be a scalar");
-    return in[0] && IsKnown(*in[0]);
-  }
-
-  bool InferTypes(std::vector<int>& in, std::vector<int>& out) const override {
-    in[0] = Unify("out", out[0], in[0]);
-    RequireFloat("gradient", in[0]);
-    Unify("state", in[1], kUint8);
-    return in[0] != kUnknownType;
-  }
+      : BackwardOperator(of, reader), per_sample_(reader.Flag(kPerSample)) {}
 
   void Run(const Call& call) const override {
     if (call.requests[0] == Request::kNothing) return;

@@ -55,12 +55,24 @@ std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per
                    Divisor(cells / GroupsOf(data.sizes, per_sample))};
 }
 
-ApplyParams ApplyParamsOf(const Call& call, size_t input, size_t output, StateSource source) {
-  return {DType(call.inputs[input].type), call.inputs[input].data, call.outputs[output].data,
-          call.requests[output] == Request::kAdd, source};
+CellOrder OrderOf(const Call& call) {
+  const Sizes& sizes = call.inputs[0].sizes;
+  CellOrder order{call.channel_block};
+  for (size_t axis = 2; axis < sizes.size(); ++axis) order.plane_cells *= sizes[axis];
+  return order;
 }
 
-MaskParams MaskParamsOf(const MaskOptions& options, const Sizes& data, const Call& call) {
+ApplyParams ApplyParamsOf(const Call& call, size_t input, size_t output, StateSource source) {
+  return {DType(call.inputs[input].type),
+          OrderOf(call),
+          call.inputs[input].data,
+          call.outputs[output].data,
+          call.requests[output] == Request::kAdd,
+          source};
+}
+
+MaskParams MaskParamsOf(const MaskOptions& options, bool always, const Sizes& data,
+                        const Call& call) {
   MaskParams params{};
   params.tensor = options.TensorOf(data);
   params.sample_offset = options.sample_offset;
@@ -68,11 +80,21 @@ MaskParams MaskParamsOf(const MaskOptions& options, const Sizes& data, const Cal
   params.rate = options.rate.Value();
   params.device = call.device;
   params.rank = process_rank;
+  params.noise.cells = call.gpu_noise;
+  params.noise.always = always;
   // Replicas may hold generators in one and the same state, so an unseeded key starts from who
   // this is.
-  params.seed = options.seed
-                    ? *options.seed
-                    : SequenceKey(process_lineage, call.entropy, params.device, params.rank);
+  if (options.seed) {
+    params.seed = *options.seed;
+  } else if (!call.gpu_noise) {
+    params.seed =
+        SequenceKey(process_lineage, call.entropy + options.salt, params.device, params.rank);
+  } else {
+    params.seed = process_lineage;
+    params.noise.position = GpuNoise::kNoiseBits;
+    params.noise.call = options.salt;
+    params.noise.replica = params.device;
+  }
   return params;
 }
 

@@ -19,11 +19,14 @@ Shape StateShape(const Sizes& data, bool per_sample);
 // Nothing if the data is empty.
 std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per_sample);
 
+CellOrder OrderOf(const Call& call);
+
 // For a pass from one of the call's inputs to one of its outputs.
 ApplyParams ApplyParamsOf(const Call& call, size_t input, size_t output, StateSource source);
 
 // Leaves the arrays and the scratch space unset, and takes no random numbers yet.
-MaskParams MaskParamsOf(const MaskOptions& options, const Sizes& data, const Call& call);
+MaskParams MaskParamsOf(const MaskOptions& options, bool always, const Sizes& data,
+                        const Call& call);
 
 // The rate that the rate and share arrays make. This waits for the device.
 double FetchRate(const MaskParams& params, const Call& call);

@@ -33,8 +33,8 @@ class DoMask : public MaskingOperator {
 
   bool FillState(const Call& call, const MaskState& state) const override {
     if (!always_ && !call.training) return false;
-    const UserMask mask{static_cast<const uint8_t*>(call.inputs[1].data), normalize_,
-                        rate_.Value()};
+    UserMask mask{static_cast<const uint8_t*>(call.inputs[1].data), normalize_, rate_.Value(), {}};
+    if (!always_) mask.noise.cells = call.gpu_noise;
     DeviceOf(call).load(mask, state, call.stream);
     return true;
   }

@@ -46,7 +46,8 @@ class GenMask : public Operator {
     const Sizes& data = shape_ ? *shape_ : call.inputs[0].sizes;
     const uint32_t cells = CountCells(data);
     if (cells == 0) return;
-    MaskParams params = MaskParamsOf(options_, data, call);
+    MaskParams params = MaskParamsOf(options_, always_, data, call);
+    params.noise.needs_mask = true;
     params.normalize = Normalize::kNone;
     if (!always_ && !call.training) params.rate = 0;
     if (params.rate > 0 && !options_.seed) call.add_randomness(&params);

@@ -7,20 +7,6 @@
 namespace dropblock::ops {
 namespace {
 
-// Makes all tensors of cells agree with the first input, on their shape or on their type.
-template <typename Value>
-void UnifyData(const Operator& op, std::vector<Value>& in, std::vector<Value>& out) {
-  // The second round passes on what a later array knew.
-  for (int round = 0; round < 2; ++round) {
-    for (size_t i = 1; i < op.inputs.size(); ++i) {
-      if (op.inputs[i]->role == Role::kData) in[0] = Unify(op.inputs[i]->name, in[i], in[0]);
-    }
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
-      if (op.outputs[i]->role != Role::kState) in[0] = Unify("out", out[i], in[0]);
-    }
-  }
-}
-
 void UnifyPackedMask(Shape& mask, const Sizes& data) {
   const Shape expected = PackedShape(data);
   if (mask != expected)
@@ -29,10 +15,7 @@ void UnifyPackedMask(Shape& mask, const Sizes& data) {
 
 }  // namespace
 
-MaskingOperator::MaskingOperator(const Schema& of, AttributeReader& reader)
-    : Operator(of, reader), normalize_(Normalize(*reader.Choice(kNormalize))) {}
-
-bool MaskingOperator::InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const {
+bool PointwiseOperator::InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const {
   for (uint32_t i : IndicesOf(inputs, Role::kSetting)) {
     Unify(inputs[i]->name, in[i], Sizes{inputs[i]->size});
   }
@@ -43,11 +26,11 @@ bool MaskingOperator::InferShapes(std::vector<Shape>& in, std::vector<Shape>& ou
   CheckRank(*data);
   if (!IsKnown(*data)) return false;
   for (uint32_t i : IndicesOf(inputs, Role::kMask)) UnifyPackedMask(in[i], *data);
-  Unify("state", out.back(), StateShape(*data, PerSample()));
+  Unify("state", out.back(), StateShapeFor(*data));
   return true;
 }
 
-bool MaskingOperator::InferTypes(std::vector<int>& in, std::vector<int>& out) const {
+bool PointwiseOperator::InferTypes(std::vector<int>& in, std::vector<int>& out) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = *inputs[i];
     if (port.role == Role::kSetting && in[i] == kUnknownType) in[i] = int(DType::kFloat32);
@@ -58,6 +41,13 @@ bool MaskingOperator::InferTypes(std::vector<int>& in, std::vector<int>& out) co
   RequireFloat("out", in[0]);
   Unify("state", out.back(), kUint8);
   return in[0] != kUnknownType;
+}
+
+MaskingOperator::MaskingOperator(const Schema& of, AttributeReader& reader)
+    : PointwiseOperator(of, reader), normalize_(Normalize(*reader.Choice(kNormalize))) {}
+
+Shape MaskingOperator::StateShapeFor(const Sizes& data) const {
+  return StateShape(data, PerSample());
 }
 
 Attributes MaskingOperator::BackwardAttributes() const {
@@ -73,8 +63,8 @@ void MaskingOperator::Run(const Call& call) const {
   // An output that nothing reads still has memory, so it is written all the same.
   const ApplyParams params = ApplyParamsOf(call, 0, 0, source);
   device.apply(*state, params, call.stream);
-  for (uint32_t i : IndicesOf(outputs, Role::kMask)) {
-    if (call.requests[i] == Request::kNothing) continue;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]->role != Role::kMask || call.requests[i] == Request::kNothing) continue;
     device.unpack(*state, params.dtype, call.outputs[i].data, call.stream);
   }
 }

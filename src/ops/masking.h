@@ -6,23 +6,34 @@
 namespace dropblock::ops {
 
 // Infers shapes and types from the ports' roles: all kData ports are alike.
-class MaskingOperator : public Operator {
+class PointwiseOperator : public Operator {
  public:
-  MaskingOperator(const Schema& schema, AttributeReader& reader);
+  using Operator::Operator;
 
   bool InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const override;
   bool InferTypes(std::vector<int>& in, std::vector<int>& out) const override;
+
+ private:
+  virtual void CheckRank(const Sizes& data) const = 0;
+  virtual Shape StateShapeFor(const Sizes& data) const = 0;
+};
+
+// One with a single input of data.
+class MaskingOperator : public PointwiseOperator {
+ public:
+  MaskingOperator(const Schema& schema, AttributeReader& reader);
+
   Attributes BackwardAttributes() const override;
   void Run(const Call& call) const override;
 
  protected:
-  virtual void CheckRank(const Sizes& data) const = 0;
   // Returns false, and leaves the state alone, if the call drops nothing.
   virtual bool FillState(const Call& call, const MaskState& state) const = 0;
 
   const Normalize normalize_;
 
  private:
+  Shape StateShapeFor(const Sizes& data) const override;
   bool PerSample() const { return normalize_ == Normalize::kSample; }
 };
 

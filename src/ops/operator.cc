@@ -21,7 +21,8 @@ Operator::Operator(const Schema& of, AttributeReader& reader)
       inputs(PortsOfNode(of.inputs, reader)),
       outputs(PortsOfNode(of.outputs, reader)),
       visible_outputs_(outputs.size()),
-      settings_are_auxiliary_(reader.Flag(kAuxiliaryRate)) {
+      settings_are_auxiliary_(reader.Flag(kAuxiliaryRate)),
+      takes_any_order_(!reader.Flag(kPlainOrder) && IndicesOf(outputs, Role::kMask).empty()) {
   if (outputs.back()->role == Role::kState && !reader.Flag(kOutputState)) --visible_outputs_;
 }
 
@@ -32,18 +33,19 @@ std::vector<uint32_t> Operator::AuxiliaryInputs() const {
 std::vector<std::pair<int, int>> Operator::InPlacePairs() const {
   std::vector<std::pair<int, int>> pairs;
   for (const auto& [input, output] : schema.in_place) {
-    pairs.emplace_back(Find(input).index, Find(output).index);
+    const auto from = Find(input), to = Find(output);
+    if (from && to) pairs.emplace_back(from->index, to->index);
   }
   return pairs;
 }
 
-PortIndex Operator::Find(const char* name) const {
+std::optional<PortIndex> Operator::Find(const char* name) const {
   for (const auto* ports : {&inputs, &outputs}) {
     for (uint32_t i = 0; i < ports->size(); ++i) {
-      if (strcmp((*ports)[i]->name, name) == 0) return {ports == &outputs, i};
+      if (strcmp((*ports)[i]->name, name) == 0) return PortIndex{ports == &outputs, i};
     }
   }
-  Refuse(std::string("the node has no input or output named ") + name);
+  return {};
 }
 
 std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role) {

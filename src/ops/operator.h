@@ -25,7 +25,7 @@ struct Array {
 };
 
 struct Call {
-  bool training;
+  bool training;  // true with `gpu_noise`, where it may be
   bool on_gpu;
   uint32_t device;  // its number
   void* stream;
@@ -33,10 +33,13 @@ struct Call {
   // to `seed` or to `generators`, and so uses up random state. The second is random bits, or 0.
   std::function<void(MaskParams*)> add_randomness;
   uint64_t entropy;
+  const float* gpu_noise;  // if set, it stands for `training` and `entropy`. See GpuNoise
   std::function<void*(size_t bytes)> scratch;
   std::vector<Array> inputs, outputs;
   std::vector<Request> requests;
-  RecordView* view;  // of the operator's record on this context, if it has one
+  std::vector<std::shared_ptr<void>> copies;  // own any inputs that were made for this call
+  uint32_t channel_block = 1;                 // of all kData arrays. See CellOrder
+  const std::shared_ptr<RecordView>* views;   // on this context, for each of Operator::Follows
 };
 
 // One of a node's inputs or outputs.
@@ -58,12 +61,14 @@ class Operator {
   // The inputs that MXNet treats as auxiliary states.
   std::vector<uint32_t> AuxiliaryInputs() const;
   std::vector<std::pair<int, int>> InPlacePairs() const;
-  PortIndex Find(const char* name) const;
+  std::optional<PortIndex> Find(const char* name) const;
+  // Whether the kData arrays may come in any CellOrder.
+  bool TakesAnyOrder() const { return takes_any_order_; }
 
   virtual bool NeedsGenerators() const { return false; }
   virtual bool NeedsScratch() const { return false; }
-  // The record that the node follows, in place of some of its attributes.
-  virtual Record* Follows() const { return nullptr; }
+  // For each of the node's masks: the record that it follows in place of some attributes, or null.
+  virtual std::vector<Record*> Follows() const { return {}; }
   virtual Attributes BackwardAttributes() const { return {}; }
 
   // These fill in what they can, and return whether all is known.
@@ -74,7 +79,7 @@ class Operator {
 
  private:
   uint32_t visible_outputs_;
-  bool settings_are_auxiliary_;
+  bool settings_are_auxiliary_, takes_any_order_;
 };
 
 std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role);

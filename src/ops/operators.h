@@ -12,8 +12,11 @@ const Schema& SecondNameSchema();
 const Schema& GenMaskSchema();
 const Schema& DoMaskSchema();
 const Schema& BackwardSchema();
+const Schema& FusedSchema();
+const Schema& FusedBackwardSchema();
 
-inline constexpr std::array kSchemas{DropblockSchema, SecondNameSchema, GenMaskSchema, DoMaskSchema,
-                                     BackwardSchema};
+inline constexpr std::array kSchemas{DropblockSchema,    SecondNameSchema, GenMaskSchema,
+                                     DoMaskSchema,       BackwardSchema,   FusedSchema,
+                                     FusedBackwardSchema};
 
 }  // namespace dropblock::ops

@@ -63,7 +63,8 @@ MaskOptions::MaskOptions(const AttributeReader& reader)
       layout(reader.Choice(kLayout)),
       calibrate(reader.Flag(kCalibrate)),
       seed(reader.Unsigned(kSeed)),
-      sample_offset(*reader.Unsigned(kSampleOffset)) {}
+      sample_offset(*reader.Unsigned(kSampleOffset)),
+      salt(*reader.Unsigned(kSalt)) {}
 
 void MaskOptions::CheckRank(const Sizes& sizes) const {
   const int rank = sizes.size();

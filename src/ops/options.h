@@ -48,7 +48,7 @@ struct MaskOptions {
   std::optional<int> layout;  // an index into kLayout's choices
   bool calibrate;
   std::optional<uint64_t> seed;
-  uint64_t sample_offset;
+  uint64_t sample_offset, salt;
 };
 
 }  // namespace dropblock::ops

@@ -1,5 +1,7 @@
 #include "ops/records.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <mutex>
 #include <unordered_map>
@@ -109,11 +111,14 @@ bool Record::NeedsWait() {
 }
 
 std::shared_ptr<RecordView> Record::ViewOn(ContextKey context,
-                                           const std::shared_ptr<CallQueue>& queue) {
+                                           const std::shared_ptr<CallQueue>& queue,
+                                           bool on_that_queue) {
   const Lock lock;
   ReplicaOf(context);  // now, since the order in which contexts run is a matter of timing
   for (const auto& view : Living(views_)) {
-    if (view->context_ == context && view->queue_->NeedsWait() == queue->NeedsWait()) return view;
+    const bool fits =
+        on_that_queue ? view->queue_ == queue : view->queue_->NeedsWait() == queue->NeedsWait();
+    if (view->context_ == context && fits) return view;
   }
   const auto view = std::make_shared<RecordView>();
   view->record_ = shared_from_this();
@@ -127,12 +132,15 @@ std::shared_ptr<RecordView> Record::ViewOn(ContextKey context,
 
 Progress Record::GetProgress() const {
   const Lock lock;
-  return progress_;
+  Progress progress = progress_;
+  for (auto& [replica, calls] : progress.calls) calls += GpuCountOf(replica);
+  return progress;
 }
 
 void Record::SetProgress(const Progress& progress) {
   const Lock lock;
   progress_ = progress;
+  gpu_counts_.clear();
 }
 
 void Record::SeeShape(const Sizes& data) {
@@ -159,6 +167,11 @@ uint64_t Record::ReplicaOf(ContextKey context) {
   return replicas[context] = replica;
 }
 
+uint64_t Record::GpuCountOf(uint64_t replica) const {
+  const auto found = gpu_counts_.find(replica);
+  return found != gpu_counts_.end() && gpu_process_ == getpid() ? *found->second : 0;
+}
+
 RecordView::Values RecordView::Read() const {
   const Lock lock;
   return {settings_, share_ ? std::optional(share_->share) : std::nullopt};
@@ -167,7 +180,30 @@ RecordView::Values RecordView::Read() const {
 RecordView::Place RecordView::TakePlace() {
   const Lock lock;
   const uint64_t replica = record_->ReplicaOf(context_);
-  return {record_->progress_.calls[replica]++, uint32_t(replica)};
+  return {record_->progress_.calls[replica]++ + record_->GpuCountOf(replica), uint32_t(replica)};
+}
+
+void RecordView::LetGpuTakePlace(const Device& device, GpuNoise* noise) {
+  const Lock lock;
+  const uint64_t replica = record_->ReplicaOf(context_), call = record_->progress_.calls[replica];
+  auto& counts = record_->gpu_counts_;
+  if (!counts.count(replica)) {
+    counts.emplace(replica, device.memory.new_count());
+    record_->gpu_process_ = getpid();
+  }
+  noise->masks = counts[replica].get();
+  if (noise->position == GpuNoise::kMasksCounted) noise->call = call, noise->replica = replica;
+}
+
+std::vector<std::shared_ptr<RecordView>> ViewsFor(const Operator& op, ContextKey context,
+                                                  std::shared_ptr<CallQueue>& queue) {
+  std::vector<std::shared_ptr<RecordView>> views;
+  bool is_settled = false;
+  for (Record* record : op.Follows()) {
+    views.push_back(record ? record->ViewOn(context, queue, is_settled) : nullptr);
+    if (record) queue = views.back()->Queue(), is_settled = true;
+  }
+  return views;
 }
 
 }  // namespace dropblock::ops

@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "core/device.h"
 #include "ops/operator.h"
 
 namespace dropblock::ops {
@@ -73,8 +74,9 @@ class Record : public std::enable_shared_from_this<Record> {
   bool NeedsWait();
 
   // One registration's calls on a context share a view, and so a queue, which also orders a seeded
-  // sequence. A new view takes `queue`.
-  std::shared_ptr<RecordView> ViewOn(ContextKey context, const std::shared_ptr<CallQueue>& queue);
+  // sequence. A new view takes `queue`. With `on_that_queue`, no view on another one will do.
+  std::shared_ptr<RecordView> ViewOn(ContextKey context, const std::shared_ptr<CallQueue>& queue,
+                                     bool on_that_queue = false);
 
   // These two are for while no call is pending.
   Progress GetProgress() const;
@@ -86,12 +88,16 @@ class Record : public std::enable_shared_from_this<Record> {
  private:
   friend class RecordView;
   uint64_t ReplicaOf(ContextKey context);
+  uint64_t GpuCountOf(uint64_t replica) const;
 
   uint64_t number_ = 0;
   Settings newest_{0, 0, false, {1}};
   std::shared_ptr<Share> share_;
   std::vector<std::weak_ptr<RecordView>> views_;
   Progress progress_;
+  // By replica: the masks that a GPU has counted, on top of `progress_`. See GpuNoise.
+  std::map<uint64_t, std::shared_ptr<uint64_t>> gpu_counts_;
+  int gpu_process_ = 0;  // a forked child does not inherit that memory
   Sizes last_shape_;
 };
 
@@ -109,6 +115,8 @@ class RecordView {
   Values Read() const;
   // For a running call that drops: its place in the sequence.
   Place TakePlace();
+  // For one that leaves it to the GPU whether it drops: fills in where that is to count.
+  void LetGpuTakePlace(const Device& device, GpuNoise* noise);
 
   const std::shared_ptr<CallQueue>& Queue() const { return queue_; }
 
@@ -121,5 +129,11 @@ class RecordView {
   Settings settings_;
   std::shared_ptr<Share::View> share_;
 };
+
+// The views for a node's state, one for each of Operator::Follows and null where that is. A state
+// has a single place among the calls, so they all have one queue. That is left in `queue`, which is
+// taken if the first record has none yet.
+std::vector<std::shared_ptr<RecordView>> ViewsFor(const Operator& op, ContextKey context,
+                                                  std::shared_ptr<CallQueue>& queue);
 
 }  // namespace dropblock::ops

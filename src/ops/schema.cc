@@ -3,6 +3,8 @@
 #include <iomanip>
 #include <sstream>
 
+#include "ops/json.h"
+
 namespace dropblock::ops {
 namespace {
 
@@ -22,24 +24,13 @@ std::string Text(const char* text) {
   return quoted.str();
 }
 
-template <typename Items, typename Format>
-std::string List(const Items& items, Format format) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ",") + format(item);
-  return "[" + text + "]";
-}
-
-std::string Row(std::initializer_list<std::string> fields) {
-  return List(fields, [](const std::string& field) { return field; });
-}
-
 std::string Flag(bool value) { return value ? "true" : "false"; }
 
 }  // namespace
 
 std::shared_ptr<const Operator> Parse(const Schema& schema, const Attributes& attributes) {
   AttributeReader reader(attributes);
-  if (!schema.is_backward) reader.RefuseAllBut(schema.arguments);
+  if (schema.name[0] != '_') reader.RefuseAllBut(schema.arguments);
   return schema.create(schema, reader);
 }
 
@@ -58,19 +49,21 @@ std::vector<HelpEntry> HelpOf(const Schema& schema) {
 std::string ToJson(const Schema& schema) {
   const auto port = [](const Port& each) {
     static const char* const kRoles[] = {"data", "shape", "mask", "setting", "state"};
-    return Row({Text(each.name), Text(kRoles[int(each.role)]),
-                Text(each.flag ? each.flag->name : nullptr), std::to_string(each.size)});
+    return JsonRow({Text(each.name), Text(kRoles[int(each.role)]),
+                    Text(each.flag ? each.flag->name : nullptr), std::to_string(each.size)});
   };
   const auto argument = [](const Argument* each) {
-    return Row({Text(each->name), Text(each->type), Text(each->default_text), Text(each->if_none)});
+    return JsonRow(
+        {Text(each->name), Text(each->type), Text(each->default_text), Text(each->if_none)});
   };
   const auto help = [](const HelpEntry& each) {
-    return Row({Text(each.name.c_str()), Text(each.type.c_str()), Text(each.description.c_str())});
+    return JsonRow(
+        {Text(each.name.c_str()), Text(each.type.c_str()), Text(each.description.c_str())});
   };
-  return Row({Text(schema.name), Text(schema.description), List(HelpOf(schema), help),
-              List(schema.inputs, port), List(schema.outputs, port),
-              List(schema.arguments, argument), Flag(schema.is_backward), Flag(schema.draws),
-              Flag(schema.can_be_layer), Text(schema.passes_through)});
+  return JsonRow({Text(schema.name), Text(schema.description), JsonList(HelpOf(schema), help),
+                  JsonList(schema.inputs, port), JsonList(schema.outputs, port),
+                  JsonList(schema.arguments, argument), Flag(schema.draws),
+                  Flag(schema.can_be_layer), Text(schema.passes_through)});
 }
 
 }  // namespace dropblock::ops

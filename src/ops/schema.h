@@ -36,7 +36,7 @@ struct Schema {
   std::vector<const Argument*> arguments;  // in the order of Python's positional arguments
   std::shared_ptr<const Operator> (*create)(const Schema& schema, AttributeReader& reader);
 
-  // An input and an output that may share memory, by name.
+  // An input and an output that may share memory, by name, where a node has both.
   std::vector<std::pair<const char*, const char*>> in_place;
 
   // The operator that makes the gradient of each kData input, in their order. It takes the gradient
@@ -44,6 +44,8 @@ struct Schema {
   const Schema& (*backward)() = nullptr;
   std::vector<const char*> saved;
   bool is_backward = false;
+  // Whether this backward operator takes kHasAddend, which saves MXNet a pass over the tensor.
+  bool adds_gradients = false;
 
   bool draws = false;         // whether it can take random numbers
   bool can_be_layer = false;  // whether a node of it can follow a record, and so has a state

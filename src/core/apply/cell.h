@@ -11,6 +11,13 @@ namespace dropblock {
 template <typename T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// Rounds as storing an element would. A fused pass does so wherever separate passes would store,
+// which makes their results the same. Vector code has its own such type.
+template <typename T>
+struct RoundingTo {
+  DROPBLOCK_INLINE static void Round(Wide<T>& value) { value = Wide<T>(T(value)); }
+};
+
 // Not a product with the mask, which would leave NaN where a dropped cell held NaN or infinity.
 // Vector code overloads this for its own type of `kept`.
 template <typename Value>
@@ -18,16 +25,29 @@ DROPBLOCK_INLINE void ZeroUnless(bool kept, Value& value) {
   value = kept ? value : 0;
 }
 
-// value = (kept ? value * scale : 0), plus `earlier` with kAccumulate.
+// value = (kept ? value * scale : 0)
 //
 // `Value` is a Wide type or a vector of one. It is passed by reference, as a function that is not
 // itself compiled for AVX2 cannot take or return such a vector.
-template <bool kAccumulate, typename Value, typename Scale, typename Kept>
-DROPBLOCK_INLINE void ApplyToCell(Value& value, Scale scale, const Kept& kept,
-                                  const Value& earlier) {
+template <typename Value, typename Scale, typename Kept>
+DROPBLOCK_INLINE void ApplyToCell(Value& value, Scale scale, const Kept& kept) {
   value = value * scale;
   ZeroUnless(kept, value);
-  if (kAccumulate) value = earlier + value;
+}
+
+// value = stored + value, as if `value` had been stored first.
+template <typename Rounding, typename Value>
+DROPBLOCK_INLINE void AddToCell(Value& value, const Value& stored) {
+  Rounding::Round(value);
+  value = stored + value;
+}
+
+// value = max(value, 0). Returns whether the gradient passes. NaN stays, so that it gets noticed.
+template <typename Value>
+DROPBLOCK_INLINE bool Rectify(Value& value) {
+  const bool passes = !(value <= 0);
+  ZeroUnless(passes, value);
+  return passes;
 }
 
 }  // namespace dropblock

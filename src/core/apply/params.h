@@ -1,7 +1,8 @@
-// One pass over a tensor, forward or backward, that applies a MaskState.
+// The passes over a tensor, forward or backward, that apply a MaskState.
 #pragma once
 
 #include "core/dtype.h"
+#include "core/mask/state.h"
 
 namespace dropblock {
 
@@ -12,12 +13,56 @@ enum class StateSource {
   kNone,        // nowhere: the pass marks the state as the identity, and applies that
 };
 
+// How the tensors of a pass lie in memory. On the CPU, oneDNN keeps the values of `channel_block`
+// channels side by side for each cell of a plane. With 1, that is the order of the shape.
+struct CellOrder {
+  uint32_t channel_block = 1;
+  uint32_t plane_cells = 1;
+};
+
+// out = (kept ? in * scale : 0)
 struct ApplyParams {
   DType dtype;
+  CellOrder order;
   const void* in;
   void* out;        // may be `in`
   bool accumulate;  // whether to add to `out`
   StateSource source;
+};
+
+constexpr int kMostTerms = 2;
+
+// out = the sum over the terms of (kept ? in * scale : 0), and with `relu` the ReLU of that. A
+// single term always has `relu`.
+//
+// With `relu`, the cells that it zeroes are also cleared in each term's mask, so backward needs
+// nothing but the states. The mask of an identity state then counts too.
+struct FusedForwardParams {
+  DType dtype;
+  CellOrder order;
+  bool relu;
+  bool keeps_states;  // whether a backward pass may follow
+  int count;
+  struct Term {
+    const void* in;
+    MaskState state;
+    StateSource source;
+  } terms[kMostTerms];
+  void* out;  // may be a term's `in`
+};
+
+// Each term's out = (kept ? (in + addend) * scale : 0)
+struct FusedBackwardParams {
+  DType dtype;
+  CellOrder order;
+  bool relu;
+  const void *in, *addend;  // `addend` may be null
+  int count;
+  struct Term {
+    void* out;  // may be `in` or `addend`
+    MaskState state;
+    bool accumulate;
+  } terms[kMostTerms];
 };
 
 }  // namespace dropblock

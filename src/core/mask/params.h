@@ -19,6 +19,25 @@ struct GpuGenerators {
   void* counters[kMaxGenerators];
 };
 
+// The portable path's last input, a Dropout over ones: all 1 outside training, and else 0 or 2.
+constexpr int kNoiseCells = 64;
+DROPBLOCK_INLINE bool SaysTraining(const float* noise) { return noise[0] != 1; }
+
+// Noise in a GPU's memory, which the host could not read without waiting. So the kernel decides
+// whether the call drops, finishes the key, and counts the mask.
+struct GpuNoise {
+  const float* cells;  // null where the host knows the mode
+  bool always;
+  // What is added to `call`, for the key SequenceKey(seed, call, replica, rank).
+  enum { kNoSequence, kNoiseBits, kMasksCounted } position;
+  uint64_t call;
+  uint32_t replica;
+  uint64_t* masks;  // counted here, if not null
+  bool needs_mask;  // outside training: keep every cell, and do not just mark the identity
+
+  DROPBLOCK_INLINE bool IsIdle() const { return cells && !always && !SaysTraining(cells); }
+};
+
 struct MaskParams {
   Tensor tensor;
   uint64_t sample_offset;
@@ -36,6 +55,7 @@ struct MaskParams {
   // Or the key is that of `seed`'s sequence at this SequenceCounter, which the call advances.
   ScalarArray counter;
   uint32_t device, rank;
+  GpuNoise noise;
 
   uint32_t* scratch;  // of ScratchBytes()
 
@@ -58,6 +78,7 @@ struct UserMask {
   const uint8_t* bits;  // at any address; the padding may hold anything
   Normalize normalize;
   double rate;  // for Normalize::kExpected
+  GpuNoise noise;
 };
 
 // A mask that changes nothing becomes the identity, and so leaves the data bit for bit.

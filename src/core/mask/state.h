@@ -12,15 +12,15 @@ namespace dropblock {
 // Any negative number means the same.
 constexpr double kIdentity = -1;
 
-// The packed mask (1 for kept, zero-padded to 16 bytes), and after it a scale for each group of
-// cells. A group is a sample, or the whole tensor.
+// The packed mask (1 for kept, zero-padded to 16 bytes), after it a scale for each group of cells,
+// and last the order of the mask's bits. A group is a sample, or the whole tensor.
 struct MaskState {
   uint32_t* mask;
   uint32_t cells;
   Divisor group_cells;
 
   static constexpr size_t Bytes(uint32_t cells, uint32_t groups) {
-    return MaskBytes(cells) + sizeof(double) * groups;
+    return MaskBytes(cells) + sizeof(double) * groups + sizeof(uint64_t);
   }
   static constexpr size_t MaskBytes(uint32_t cells) { return 4 * size_t{MaskWords(cells)}; }
   DROPBLOCK_INLINE static constexpr uint32_t MaskWords(uint32_t cells) {
@@ -29,6 +29,8 @@ struct MaskState {
   DROPBLOCK_INLINE double* Scales() const {
     return reinterpret_cast<double*>(mask + MaskWords(cells));
   }
+  // As in CellOrder. Only the CPU has other orders than that of the shape, and uses this.
+  uint64_t& ChannelBlock() const { return *reinterpret_cast<uint64_t*>(Scales() + Groups()); }
   DROPBLOCK_INLINE bool IsIdentity() const { return Scales()[0] < 0; }
   DROPBLOCK_INLINE bool HasOneScale() const { return group_cells.value == cells; }
   DROPBLOCK_INLINE uint32_t Groups() const { return group_cells.Divide(cells); }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cpu/kernels.h"
+#include "cpu/order.h"
 #include "cpu/threads.h"
 
 namespace dropblock::cpu {
@@ -59,16 +60,6 @@ uint32_t Rasterize(const Geometry& geometry, const StartDistribution& distributi
   return kept;
 }
 
-void Transpose(const Tensor& tensor, const uint32_t* from, uint32_t* to) {
-  const uint32_t places = tensor.batch.extent * tensor.PlaneCells();
-  const uint32_t size = CeilDiv(places, 32 * ThreadsFor(tensor.Cells())) * 32;
-  const Kernels& kernels = ChosenKernels();
-  InParallel(CeilDiv(places, size), [&](uint32_t part) {
-    kernels.transpose({reinterpret_cast<const uint8_t*>(from), to, tensor.channel.extent,
-                       tensor.PlaneCells(), part * size, Min(places, (part + 1) * size)});
-  });
-}
-
 void ClearPadding(const MaskState& state) {
   for (uint32_t word = state.cells / 32; word < MaskState::MaskWords(state.cells); ++word) {
     state.mask[word] &= LowBits(state.cells - Min(state.cells, 32 * word));
@@ -101,7 +92,10 @@ void Draw(const MaskParams& params, const MaskState& state, void*) {
   const bool transposed = tensor.IsDrawnTransposed();
   const uint32_t kept = Rasterize(MakeGeometry(tensor, params.sample_offset), distribution, key,
                                   transposed ? params.scratch : state.mask);
-  if (transposed) Transpose(tensor, params.scratch, state.mask);
+  if (transposed) {
+    TransposeBits(params.scratch, state.mask, state.cells, tensor.channel.extent,
+                  tensor.PlaneCells());
+  }
   ClearPadding(state);
   WriteScales(ScaleOf(params.normalize, params.rate, state.cells, kept), state);
 }

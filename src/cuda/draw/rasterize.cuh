@@ -87,7 +87,8 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     tile_with_margins[i] = {};
   }
   const double rate = ReadRate(job.params);
-  if (has_rate_array && rate == 0) {
+  const bool is_idle = job.params.noise.IsIdle();
+  if ((has_rate_array && rate == 0) || (is_idle && !job.params.noise.needs_mask)) {
     if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
     return;
   }
@@ -97,6 +98,7 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
   if (threadIdx.x == 32) {
     shared.is_new_distribution = is_new_distribution;
     if (!has_rate_array) shared.distribution = job.distribution;
+    if (is_idle) shared.distribution.method = SamplingMethod::kNothing;
     const bool draws = shared.distribution.method == SamplingMethod::kSparse ||
                        shared.distribution.method == SamplingMethod::kDense;
     shared.spans = draws

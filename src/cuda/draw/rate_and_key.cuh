@@ -24,11 +24,32 @@ __device__ __forceinline__ double ReadRate(const MaskParams& params) {
   return ShareOfRate(Read(params.rate_array), Read(params.share_array));
 }
 
+// Noise that holds random bits is all that the key needs. It also stays the same if an executor
+// runs the call again, which a generator would not.
+__device__ __forceinline__ int GeneratorsInUse(const MaskParams& params) {
+  return params.noise.cells && SaysTraining(params.noise.cells) ? 0 : params.generators.count;
+}
+
+// For a thread block's first warp.
+__device__ __forceinline__ uint64_t ReadSeed(const MaskParams& params) {
+  const GpuNoise& noise = params.noise;
+  if (noise.position == GpuNoise::kNoSequence) return params.seed;
+  uint64_t position = 0;
+  if (noise.position == GpuNoise::kMasksCounted) {
+    position = *static_cast<volatile uint64_t*>(noise.masks);
+  } else {
+    for (int first = 0; first < kNoiseCells; first += 32) {
+      position = position << 32 | __ballot_sync(~0u, noise.cells[first + threadIdx.x] != 0);
+    }
+  }
+  return SequenceKey(params.seed, noise.call + position, noise.replica, params.rank);
+}
+
 // For a thread block's first warp. Inverting a word of a generator's counter keeps the key apart
 // from the numbers that other operators take from that generator.
 __device__ __forceinline__ uint64_t ReadKey(const MaskParams& params, SequenceCounter* counter) {
   unsigned long long sum = 0;
-  if (threadIdx.x < params.generators.count) {
+  if (threadIdx.x < GeneratorsInUse(params)) {
     const auto* generator = static_cast<const uint64_t*>(params.generators.counters[threadIdx.x]);
     const uint64_t low = generator[0], high = generator[1];
     const PhiloxWords words =
@@ -43,13 +64,14 @@ __device__ __forceinline__ uint64_t ReadKey(const MaskParams& params, SequenceCo
   }
   counter->bits = sum;
   return params.counter.data ? counter->Key(params.seed, params.device, params.rank)
-                             : params.seed + sum;
+                             : ReadSeed(params) + sum;
 }
 
 // For one thread, once all thread blocks have read the key.
 __device__ __forceinline__ void AdvanceKey(const MaskParams& params, SequenceCounter counter) {
+  if (params.noise.masks) atomicAdd(reinterpret_cast<unsigned long long*>(params.noise.masks), 1);
 #pragma unroll 1
-  for (int i = 0; i < params.generators.count; ++i) {
+  for (int i = GeneratorsInUse(params) - 1; i >= 0; --i) {
     atomicAdd(static_cast<unsigned long long*>(params.generators.counters[i]), 1);
   }
 #pragma unroll 1

@@ -12,6 +12,10 @@ __global__ void __launch_bounds__(kLoadThreads)
     LoadMask(UserMask user_mask, MaskState state, unsigned long long* total) {
   __shared__ uint32_t kept_here;
   LetNextStart();
+  if (user_mask.noise.IsIdle()) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) state.Scales()[0] = kIdentity;
+    return;
+  }
   if (threadIdx.x == 0) kept_here = 0;
   __syncthreads();
   const bool aligned = reinterpret_cast<uintptr_t>(user_mask.bits) % sizeof(uint4) == 0;

@@ -2,6 +2,7 @@
 
 #include <mxnet/lib_api.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <utility>
@@ -23,7 +24,6 @@ using Dimensions = std::vector<std::vector<unsigned>>;
 // The noise has three dimensions to spare MXNet a buffer overrun: for each input of unknown rank,
 // it reserves one size too few.
 const Sizes kNoiseShape{4, 4, 4};
-constexpr int kNoiseCells = 64;
 
 std::atomic<int (*)()> current_cpu{[] { return 0; }};
 
@@ -52,13 +52,15 @@ Call CallOf(const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& ou
 }
 
 void ReadNoise(const MXTensor& tensor, const OpResource& resource, Call* call) {
-  float noise[kNoiseCells];
-  DeviceOf(*call).memory.fetch(noise, tensor.data_ptr, sizeof(noise), call->stream);
-  call->training = noise[0] != 1;  // in training, a cell is 0 or 2
-  for (float cell : noise) call->entropy = call->entropy << 1 | (cell != 0);
+  const auto* noise = static_cast<const float*>(tensor.data_ptr);
+  call->gpu_noise = call->on_gpu ? noise : nullptr;
+  call->training = call->on_gpu || SaysTraining(noise);
+  for (int i = 0; !call->on_gpu && i < kNoiseCells; ++i) {
+    call->entropy = call->entropy << 1 | (noise[i] != 0);
+  }
   // Outside training the noise holds no random bits, but a layer in 'always' mode needs some.
   call->add_randomness = [&resource, call](MaskParams* params) {
-    if (call->training) return;
+    if (call->on_gpu ? !params->noise.always : call->training) return;
     void* states = call->on_gpu ? static_cast<void*>(resource.get_gpu_rand_states())
                                 : resource.get_cpu_rand_states();
     AddGenerator(states, call->on_gpu, params);
@@ -76,10 +78,11 @@ void RefuseMirroredCounter(const Dictionary& attributes) {
   }
 }
 
-void RunForward(const Operator& op, RecordView* view, const std::vector<MXTensor>& inputs,
-                const std::vector<MXTensor>& outputs, const OpResource& resource) {
+void RunForward(const Operator& op, const std::shared_ptr<RecordView>* views,
+                const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
+                const OpResource& resource) {
   Call call = CallOf(inputs, outputs, resource);
-  call.view = view;
+  call.views = views;
   ReadNoise(inputs.back(), resource, &call);
   op.Run(call);
 }
@@ -91,12 +94,12 @@ void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
   std::vector<MXTensor> inputs, outputs, zeros;
   for (uint32_t i : IndicesOf(op.outputs, Role::kData)) inputs.push_back(given[i]);
   for (const char* name : op.schema.saved) {
-    const auto [is_output, index] = op.Find(name);
+    const auto [is_output, index] = *op.Find(name);
     inputs.push_back(given[(is_output ? first_output : first_input) + index]);
   }
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    const bool flows = i < op.inputs.size() && op.inputs[i]->role == Role::kData;
-    (flows ? outputs : zeros).push_back(gradients[i]);
+  // Nothing reads the noise's gradient.
+  for (size_t i = 0; i < op.inputs.size(); ++i) {
+    (op.inputs[i]->role == Role::kData ? outputs : zeros).push_back(gradients[i]);
   }
   const Call call = CallOf(inputs, outputs, resource);
   Parse(op.schema.backward(), op.BackwardAttributes())->Run(call);
@@ -196,16 +199,18 @@ struct Callbacks {
    public:
     NodeState(const Dictionary* attributes, const MXContext* context)
         : op_(ParseNode(*attributes)) {
-      static const auto& queue = *new std::shared_ptr<CallQueue>(new DrainedQueue);
-      if (!op_->Follows()) return;
+      static const auto& drained = *new std::shared_ptr<CallQueue>(new DrainedQueue);
+      const auto records = op_->Follows();
       const bool gpu = context->dev_type == "gpu";
-      view_ =
-          op_->Follows()->ViewOn(KeyOf(gpu, gpu ? context->dev_id : current_cpu.load()()), queue);
+      const bool asks =
+          !gpu && std::count(records.begin(), records.end(), nullptr) < int(records.size());
+      auto queue = drained;
+      views_ = ViewsFor(*op_, KeyOf(gpu, asks ? current_cpu.load()() : context->dev_id), queue);
     }
 
     MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs,
                           const OpResource& resource) override {
-      return Named([&] { RunForward(*op_, view_.get(), *inputs, *outputs, resource); });
+      return Named([&] { RunForward(*op_, views_.data(), *inputs, *outputs, resource); });
     }
 
     MXReturnValue Backward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* gradients,
@@ -215,7 +220,7 @@ struct Callbacks {
 
    private:
     const std::shared_ptr<const Operator> op_;
-    std::shared_ptr<RecordView> view_;
+    std::vector<std::shared_ptr<RecordView>> views_;
   };
 
   static MXReturnValue CreateState(const Dictionary& attributes, const MXContext& context,

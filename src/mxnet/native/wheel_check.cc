@@ -92,6 +92,11 @@ const Api& Mxnet() {
   return api;
 }
 
+int CountFromEnvironment(const char* name, int otherwise) {
+  const char* text = getenv(name);
+  return text && *text ? std::max(atoi(text), 1) : otherwise;
+}
+
 std::shared_ptr<Node> CreateNode(
     const Api& api, const char* name,
     const std::vector<std::pair<std::string, std::string>>& attributes) {

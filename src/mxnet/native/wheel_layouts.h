@@ -29,6 +29,12 @@ struct Function {
   explicit Function(Result (*function)(const Function&, Arguments...), const void* data = nullptr)
       : context(data), invoker(reinterpret_cast<void*>(function)) {}
 
+  static Function Empty() {
+    Function empty(static_cast<void (*)(const Function&)>(nullptr));
+    empty.manager = nullptr;
+    return empty;
+  }
+
   const void* context;
   const void* unused = nullptr;
   bool (*manager)(Function&, const Function&, int) = [](Function& to, const Function& from,
@@ -132,15 +138,40 @@ struct TBlob {
   void* dltensor[6];
 };
 
+// The front of oneDNN's dnnl_memory_desc_t.
+struct OneDnnLayout {
+  static constexpr int kMostAxes = 12, kBlocked = 2;
+  int ndim;
+  int64_t sizes[kMostAxes];
+  int type;
+  int64_t padded_sizes[kMostAxes], padded_offsets[kMostAxes], offset;
+  int kind;
+  // For kBlocked.
+  int64_t strides[kMostAxes];
+  int blocks;
+  int64_t block_sizes[kMostAxes], block_axes[kMostAxes];
+};
+
+// The front of NDArray::Chunk, in a build with oneDNN.
+struct Chunk {
+  char* data;
+  void* rest_of_handle[3];
+  void* aux_handles[3];
+  struct OneDnnMemory {
+    std::shared_ptr<void> memory;
+    OneDnnLayout layout;
+  }* onednn;
+};
+
 struct NDArray {
-  std::shared_ptr<void> chunk;
+  std::shared_ptr<Chunk> chunk;
   TShape shape;
   size_t byte_offset;
   int type;
   bool reuse;
   int storage_type;
   NodeEntry entry;
-  TBlob blob;  // valid after set_blob
+  TBlob blob;
 };
 
 enum DeviceType { kCpu = 1, kGpu = 2 };
@@ -201,12 +232,25 @@ struct Api {
   using SetAttr = void (*)(Op*, const std::string& name, const Function& value, int priority);
   SetAttr set_count, set_names, set_indices, set_pairs, set_resources, set_gradient;
   SetAttr set_infer_shape, set_infer_type, set_infer_storage, set_compute, set_compute_arrays;
-  SetAttr set_create_state, set_stateful_compute;
+  SetAttr set_create_state, set_stateful_compute, set_stateful_compute_arrays;
+  void (*set_flag)(Op*, const std::string& name, const bool& value, int priority);
 
   void* (*get_space)(const Resource*, size_t bytes);
   void (*allocate)(const NDArray*);
-  void (*set_blob)(const NDArray*);
-  void (*leave_onednn_layout)(void* chunk);  // null in builds without oneDNN
+  void (*destroy_array)(NDArray*);
+
+  // All null in builds without oneDNN.
+  struct {
+    bool (*is_reordered)(const Chunk*);
+    void (*make_plain)(Chunk*);
+    // Constructs its result in `copy`, as the ABI has it.
+    void (*copy_plain)(NDArray* copy, const NDArray*);
+    // Declares that the array will be written so. Null for a view, which is made plain.
+    void* (*set_layout)(const NDArray*, const OneDnnLayout&);
+    // The thread's list of work, which also holds on to what `set_layout` has made until it is run.
+    void* (*get_stream)();
+    void (*submit)(void* stream, bool clean_up);
+  } onednn;
 
   Engine* (*get_engine)();
   int (*push)(void (*run)(void* run_context, void* data), void* data, void (*free)(void* data),
@@ -247,12 +291,24 @@ struct Api {
     setter(set_stateful_compute,
            "vRKN5mxnet10OpStatePtrERKNS3_9OpContextERKSt6vectorINS3_5TBlobESaISB_EERKSA_INS3_"
            "9OpReqTypeESaISG_EESF_");
+    setter(set_stateful_compute_arrays,
+           "vRKN5mxnet10OpStatePtrERKNS3_9OpContextERKSt6vectorINS3_7NDArrayESaISB_EERKSA_INS3_"
+           "9OpReqTypeESaISG_EESF_");
     bind(get_engine, "_ZN5mxnet6Engine3GetEv");
     bind(push, "MXEnginePushSync");
     bind(get_space, "_ZNK5mxnet8Resource18get_space_internalEm");
     bind(allocate, "_ZNK5mxnet7NDArray13CheckAndAllocEv");
-    bind(set_blob, "_ZNK5mxnet7NDArray8SetTBlobEv");
-    bind_as(leave_onednn_layout, "_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv", false);
+    bind(set_flag, "_ZN4nnvm2Op8set_attrIbEERS0_RKSsRKT_i");
+    bind(destroy_array, "_ZN5mxnet7NDArrayD1Ev");
+    bind_as(onednn.make_plain, "_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv", false);
+    const auto bind_onednn = [&](auto& member, const std::string& name) {
+      bind_as(member, name, onednn.make_plain != nullptr);
+    };
+    bind_onednn(onednn.is_reordered, "_ZNK5mxnet7NDArray5Chunk8IsMKLDNNEv");
+    bind_onednn(onednn.copy_plain, "_ZNK5mxnet7NDArray15Reorder2DefaultEv");
+    bind_onednn(onednn.set_layout, "_ZN5mxnet7NDArray16CreateMKLDNNDataERKN4dnnl6memory4descE");
+    bind_onednn(onednn.get_stream, "_ZN5mxnet12MKLDNNStream3GetEv");
+    bind_onednn(onednn.submit, "_ZN5mxnet12MKLDNNStream6SubmitEb");
     bind(get_version, "MXGetVersion");
     bind(get_op, "NNGetOpHandle");
     bind(create_symbol, "NNSymbolCreateAtomicSymbol");

@@ -1,0 +1,87 @@
+"""Makes the graph that MXNet runs, in which layers are one node with their ReLU or addition.
+
+Only cached operators and executors get that graph. Every symbol that a user holds stays as it is.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .._ops import portable
+from .._runtime import records, symbols
+from .._runtime.library import WHY_PORTABLE
+from .._runtime.schemas import DROPBLOCK
+from . import portable_form
+from .graph import Graph, Node, Output
+from .patterns import Pattern, find_patterns
+
+OPERATOR = "_fused_GPUDropblock"
+MARK = "__fuse__"  # asks for one node what Record.is_fused asks for all of a layer's
+# Of the attributes that MXNet would take for its own, these are a layer's.
+_HIDDEN = ("__layer__", "__record__", "__revision__", "__salt__")
+
+
+def _is_wanted(record: records.Record | None) -> bool:
+    return bool(record and (record.is_fused or record.is_added))
+
+
+def _can_fuse(node: Node) -> bool:
+    if not node.schema or not node.schema.can_be_layer or (WHY_PORTABLE and not node.is_portable):
+        return False
+    is_simple = len(node.schema.visible_outputs(node.attrs)) == 1
+    is_wanted = MARK in node.attrs or _is_wanted(node.record)
+    return is_wanted and is_simple and not node.argument("use_counter")
+
+
+def _fuse(pattern: Pattern) -> Node:
+    """The last node becomes the fused one, so the output keeps its name."""
+    last = pattern.nodes[-1]
+    attrs = {key: last.attrs[key] for key in ("__ctx_group__",) if key in last.attrs}
+    attrs.update(relu=str(pattern.has_relu), has_rhs=str(len(pattern.terms) > 1))
+    inputs = []
+    for side, (data, layer) in zip(("lhs", "rhs"), pattern.terms):
+        inputs += [data, *(layer.inputs[1:] if layer else ())]
+        for key, text in layer.attrs.items() if layer else ():
+            if key in DROPBLOCK.arguments or key in _HIDDEN:
+                attrs[f"{side}.{key}"] = text
+        if layer and not layer.argument("auxiliary_rate"):
+            attrs["auxiliary_rate"] = "False"
+    last.op, last.attrs, last.inputs = OPERATOR, attrs, inputs
+    return last
+
+
+def _make_portable(nodes: list[Node]) -> None:
+    """All get one noise, which saves three small operators for each."""
+    noise = Graph.of(portable.noise_for_layers(nodes[0].name)).heads[0].node
+    for index, node in enumerate(nodes):
+        portable_form.make_portable(node)
+        # With a BlockGrad in common, MXNet would sum the nodes' gradients for it.
+        own = Node(noise.op, f"{node.name}_noise", {"__uid__": str(index)}, list(noise.inputs))
+        node.inputs[-1] = Output(own)
+
+
+def _fuse_in(graph: Graph) -> bool:
+    layers = dict.fromkeys(filter(_can_fuse, graph.nodes()))
+    for index, layer in enumerate(layers):
+        portable_form.make_full(layer)
+        if WHY_PORTABLE:
+            layer.attrs["__salt__"] = str(index)
+    fused = list(map(_fuse, find_patterns(graph, layers)))
+    if WHY_PORTABLE and layers:
+        _make_portable([node for node in graph.nodes() if node in layers or node in fused])
+    return bool(layers if WHY_PORTABLE else fused)
+
+
+def to_run(symbol: Any) -> Any:
+    """A symbol with the same inputs, outputs and results; `symbol` itself if nothing is fused."""
+    if not records.exist() or os.environ.get("MXNET_DROPBLOCK_FUSE") == "0":
+        return symbol
+    text = symbols.to_json(symbol.handle)
+    is_wanted = f'"{MARK}"' in text or any(map(_is_wanted, records.named_in(text)))
+    # Mirroring picks single nodes to run again.
+    if not is_wanted or records.is_mirroring() or '"__force_mirroring__"' in text:
+        return symbol
+    graph = Graph.of(symbol)
+    changes = list(map(_fuse_in, graph.with_subgraphs()))
+    return graph.to_symbol() if any(changes) else symbol

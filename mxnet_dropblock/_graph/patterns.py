@@ -1,0 +1,135 @@
+"""Finds the groups of nodes that can run as one, with the same results."""
+
+from __future__ import annotations
+
+import collections
+import os
+from typing import Any, Collection, NamedTuple
+
+from .graph import Graph, Node, Output
+
+
+class Term(NamedTuple):
+    """An input of a pattern, and the layer that it goes through, if any."""
+
+    data: Output
+    layer: Node | None = None
+
+
+class Pattern(NamedTuple):
+    """The sum of one or two terms, and perhaps a ReLU."""
+
+    nodes: list[Node]  # the last one gives the result
+    terms: list[Term]
+    has_relu: bool
+
+
+def _is_relu(node: Node) -> bool:
+    is_activation = node.op == "Activation" and node.attrs.get("act_type") == "relu"
+    return is_activation or node.op in ("relu", "_npx_relu")
+
+
+def _is_addition(node: Node) -> bool:
+    """Of equal shapes. Whether a broadcasting one has those is not known yet."""
+    return node.op in ("elemwise_add", "add_n") and len(node.inputs) == 2
+
+
+def _twins(nodes: list[Node]) -> dict[Node, Node]:
+    """Maps each node to the first that computes the same. MXNet may merge the two."""
+    first: dict[Any, Node] = {}
+    twins: dict[Node, Node] = {}
+    for node in nodes:
+        inputs = tuple((twins[each.node], each.position) for each in node.inputs)
+        key = node.op, frozenset(node.attrs.items()), inputs
+        twins[node] = first.setdefault(key, node) if inputs and not node.schema else node
+    return twins
+
+
+class _Matcher:
+    def __init__(self, graph: Graph, layers: Collection[Node]) -> None:
+        self._nodes, self._layers = graph.nodes(), layers
+        self._consumers, self._twins = graph.consumers(), _twins(self._nodes)
+        used = [*graph.heads, *(each for node in self._nodes for each in node.inputs)]
+        used += [Output(each) for node in self._nodes for each in node.control_deps]
+        self._uses = collections.Counter(map(self._tensor, used))
+        self._taken: set[Node] = set()
+
+    def patterns(self) -> list[Pattern]:
+        """Additions come first, as they save more."""
+        found = []
+        for match in (self._around_addition, self._around_layer):
+            for node in self._nodes:
+                pattern = None if node in self._taken else match(node)
+                if pattern and _can_be_one(pattern.nodes):
+                    self._taken.update(pattern.nodes)
+                    found.append(pattern)
+        return found
+
+    def _tensor(self, output: Output) -> Output:
+        return Output(self._twins[output.node], output.position)
+
+    def _count_uses(self, output: Output) -> int:
+        return self._uses[self._tensor(output)]
+
+    def _can_vanish(self, node: Node) -> bool:
+        """Whether its output is needed in just one place."""
+        return node not in self._taken and self._count_uses(Output(node)) == 1
+
+    def _relu_behind(self, node: Node) -> list[Node]:
+        consumers = self._consumers[node] if self._can_vanish(node) else []
+        return [each for each in consumers if _is_relu(each) and each not in self._taken]
+
+    def _around_layer(self, layer: Node) -> Pattern | None:
+        if layer not in self._layers:
+            return None
+        data = layer.inputs[0]
+        if _is_relu(data.node) and self._can_vanish(data.node):
+            return Pattern([data.node, layer], [Term(data.node.inputs[0], layer)], True)
+        relu = self._relu_behind(layer)
+        return Pattern([layer, *relu], [Term(data, layer)], True) if relu else None
+
+    def _around_addition(self, addition: Node) -> Pattern | None:
+        if not _is_addition(addition):
+            return None
+        lhs, rhs = addition.inputs
+        right = self._term_for(rhs)
+        left = right and self._term_for(lhs, right.data)
+        if not left or not right or not (left.layer or right.layer):
+            return None
+        layers, relu = filter(None, (left.layer, right.layer)), self._relu_behind(addition)
+        return Pattern([*layers, addition, *relu], [left, right], bool(relu))
+
+    def _term_for(self, operand: Output, rhs: Output | None = None) -> Term | None:
+        """With its layer if it can be. For the left operand, `rhs` is the right term's data."""
+        choices = [Term(operand)]
+        if operand.node in self._layers and self._can_vanish(operand.node):
+            choices.insert(0, Term(operand.node.inputs[0], operand.node))
+        # From this many uses on, MXNet lets each add to one gradient. It does not wait for that
+        # gradient's readers if it has reason to run a node early, as one with two outputs has.
+        many = int(os.environ.get("MXNET_EXEC_INPLACE_GRAD_SUM_CAP") or 8)
+        for term in choices:
+            if self._count_uses(term.data) < many and (not rhs or self._can_run_after(term, rhs)):
+                return term
+        return None
+
+    def _can_run_after(self, term: Term, rhs: Output) -> bool:
+        """MXNet runs a left operand's layer before the right operand's nodes, and we after them."""
+        before = [node for _, node in Graph([rhs]).walk()]
+        record = term.layer and term.layer.record
+        # A layer that has two nodes would swap their masks.
+        if record and any(node.record is record for node in before):
+            return False
+        # A tensor's gradients would be summed in another order, which rounds alike only for two.
+        read = [rhs, *(each for node in before for each in node.inputs)]
+        tensors = (self._tensor(each) for each in read if each.node in self._twins)
+        return self._count_uses(term.data) <= 2 or self._tensor(term.data) not in tensors
+
+
+def _can_be_one(nodes: list[Node]) -> bool:
+    groups = {node.attrs.get("__ctx_group__") for node in nodes}
+    return len(groups) == 1 and not any(node.control_deps for node in nodes)
+
+
+def find_patterns(graph: Graph, layers: Collection[Node]) -> list[Pattern]:
+    """Those that hold some of `layers`. No node is in two."""
+    return _Matcher(graph, layers).patterns()

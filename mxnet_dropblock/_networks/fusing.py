@@ -1,0 +1,33 @@
+"""Asks for a model's layers to be fused. _graph/fusing.py does it, when the model is run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+
+from .._gluon import blocks
+from .._graph import following, fusing
+from .._graph.graph import Graph
+from .._runtime import checks
+from . import finding
+
+
+def fuse_dropblock(model: Any) -> Any:
+    """Run each layer in one pass with the ReLU or the addition beside it. No result changes.
+
+    A Gluon block is changed in place and returned, and gains once it is hybridized. For a Symbol,
+    the result is a new one that follows the same layers. `add_dropblock` needs no such call.
+    """
+    checks.instance("model", model, (mx.gluon.Block, mx.sym.Symbol), "a gluon.Block or a Symbol")
+    if isinstance(model, mx.sym.Symbol):
+        graph = Graph.of(model)
+        for node in graph.dropblock_nodes():
+            node.attrs[fusing.MARK] = "1"
+        return following.with_records(graph)
+    for place in finding.places_in(model):
+        place.record.is_fused = True
+    for _, block in blocks.walk(model):
+        if isinstance(block, mx.gluon.HybridBlock):
+            block._cached_op = None  # its graph stays
+    return model

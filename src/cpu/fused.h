@@ -1,0 +1,66 @@
+// Applying masks on the CPU, in one pass with an addition or a ReLU.
+#pragma once
+
+#include "cpu/apply.h"
+
+namespace dropblock::cpu {
+
+// As in Device.
+void FusedForward(const FusedForwardParams& params, void*);
+void FusedBackward(const FusedBackwardParams& params, void*);
+
+// A part of a fused pass in which all cells of a term share a scale.
+template <typename Params>
+struct FusedRange {
+  Params params;
+  const uint8_t* masks[kMostTerms];  // null keeps every cell
+  double scales[kMostTerms];
+  uint32_t begin, end;
+};
+using ForwardRange = FusedRange<FusedForwardParams>;
+using BackwardRange = FusedRange<FusedBackwardParams>;
+
+// The formula of FusedForwardParams, one cell at a time from `begin` to `end`.
+template <typename T>
+void FusedForwardCells(const ForwardRange range, size_t begin, size_t end) {
+  const FusedForwardParams& params = range.params;
+  for (size_t cell = begin; cell < end; ++cell) {
+    Wide<T> values[kMostTerms] = {};
+    for (int term = 0; term < params.count; ++term) {
+      values[term] = static_cast<const T*>(params.terms[term].in)[cell];
+      ApplyToCell(values[term], Wide<T>(range.scales[term]), IsKept(range.masks[term], cell));
+    }
+    if (params.count > 1) {
+      RoundingTo<T>::Round(values[1]);
+      AddToCell<RoundingTo<T>>(values[0], values[1]);
+    }
+    const bool passes = params.relu && Rectify(values[0]);
+    static_cast<T*>(params.out)[cell] = T(values[0]);
+    for (int term = 0; params.relu && params.keeps_states && term < params.count; ++term) {
+      uint8_t& byte = reinterpret_cast<uint8_t*>(params.terms[term].state.mask)[cell / 8];
+      byte = (byte & ~(1 << cell % 8)) | (passes && IsKept(range.masks[term], cell)) << cell % 8;
+    }
+  }
+}
+
+// The formula of FusedBackwardParams, likewise.
+template <typename T>
+void FusedBackwardCells(const BackwardRange range, size_t begin, size_t end) {
+  const FusedBackwardParams& params = range.params;
+  for (size_t cell = begin; cell < end; ++cell) {
+    Wide<T> gradient = static_cast<const T*>(params.in)[cell];
+    if (params.addend) {
+      gradient += static_cast<const T*>(params.addend)[cell];
+      RoundingTo<T>::Round(gradient);
+    }
+    for (int term = 0; term < params.count; ++term) {
+      T& out = static_cast<T*>(params.terms[term].out)[cell];
+      Wide<T> value = gradient;
+      ApplyToCell(value, Wide<T>(range.scales[term]), IsKept(range.masks[term], cell));
+      if (params.terms[term].accumulate) AddToCell<RoundingTo<T>>(value, Wide<T>(out));
+      out = T(value);
+    }
+  }
+}
+
+}  // namespace dropblock::cpu

@@ -1,0 +1,195 @@
+// Applying masks on a GPU, in one pass with an addition or a ReLU.
+//
+// Threads take vectors of cells as in apply.cuh. Here a vector never spans two samples, or the end.
+#pragma once
+
+#include "cuda/apply.cuh"
+
+namespace dropblock::cuda {
+
+// What a state does to one vector. Bit 0 of `kept` is for its first cell.
+template <typename T>
+struct Factor {
+  Wide<T> scale = 1;
+  uint32_t kept = ~0u;
+
+  __device__ __forceinline__ void Read(const MaskState& state, uint32_t cell,
+                                       bool identity_has_mask) {
+    const double first = state.Scales()[0];
+    if (IsScale(first) || identity_has_mask) kept = state.mask[cell / 32] >> cell % 32;
+    if (!IsScale(first)) return;
+    scale = state.HasOneScale() ? first : state.Scales()[state.group_cells.Divide(cell)];
+  }
+
+  __device__ __forceinline__ Wide<T> Times(Wide<T> value, int k) const {
+    ApplyToCell(value, scale, bool(kept >> k & 1));
+    return value;
+  }
+};
+
+// For a whole warp: writes the `kWidth` mask bits of each lane's vector. The lanes that share a
+// byte have all read it by then.
+template <int kWidth>
+__device__ __forceinline__ void StoreBits(const MaskState& state, uint32_t cell, uint32_t bits) {
+  uint32_t byte = bits << cell % 8;
+  if (kWidth == 1) byte = __ballot_sync(~0u, bits) >> cell % 32;
+#pragma unroll
+  for (int lanes = 1; kWidth > 1 && lanes * kWidth < 8; lanes *= 2) {
+    byte |= __shfl_xor_sync(~0u, byte, lanes);
+  }
+  if (cell % 8 == 0 && cell < state.cells) reinterpret_cast<uint8_t*>(state.mask)[cell / 8] = byte;
+}
+
+// This thread's vector number `i`.
+template <int kWidth>
+__device__ __forceinline__ uint32_t VectorAt(int i) {
+  return (blockIdx.x * kLoads<kWidth> + i) * kApplyThreads + threadIdx.x;
+}
+
+// The formula of FusedForwardParams.
+template <typename T, int kWidth, int kTerms>
+__global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForwardParams params) {
+  using Vector = Raw<T, kWidth>;
+  const uint32_t vectors = params.terms[0].state.cells / kWidth;
+  // The data does not depend on the masks, so its loads start while they are being drawn.
+  Vector inputs[kLoads<kWidth>][kTerms] = {};
+#pragma unroll
+  for (int i = 0; i < kLoads<kWidth>; ++i) {
+    const uint32_t vector = VectorAt<kWidth>(i);
+#pragma unroll
+    for (int term = 0; term < kTerms; ++term) {
+      if (vector < vectors)
+        inputs[i][term] = static_cast<const Vector*>(params.terms[term].in)[vector];
+    }
+  }
+  AwaitPrevious();
+#pragma unroll
+  for (int i = 0; i < kLoads<kWidth>; ++i) {
+    const uint32_t vector = VectorAt<kWidth>(i);
+    Factor<T> factors[kTerms];
+#pragma unroll
+    for (int term = 0; term < kTerms; ++term) {
+      const auto& [in, state, source] = params.terms[term];
+      if (source != StateSource::kNone) {
+        if (vector < vectors) factors[term].Read(state, vector * kWidth, false);
+      } else if (vector == 0) {
+        state.Scales()[0] = kIdentity;
+      }
+    }
+    auto cells = BitCast<Cells<T, kWidth>>(inputs[i][0]);
+    const auto others = BitCast<Cells<T, kWidth>>(inputs[i][kTerms - 1]);
+    uint32_t passing = 0;
+#pragma unroll
+    for (int k = 0; k < kWidth; ++k) {
+      Wide<T> value = factors[0].Times(cells.at[k], k);
+      if (kTerms > 1) {
+        Wide<T> other = factors[kTerms - 1].Times(others.at[k], k);
+        RoundingTo<T>::Round(other);
+        AddToCell<RoundingTo<T>>(value, other);
+      }
+      if (kTerms == 1 || params.relu) passing |= Rectify(value) << k;
+      cells.at[k] = T(value);
+    }
+    if (vector < vectors) static_cast<Vector*>(params.out)[vector] = BitCast<Vector>(cells);
+    if (!params.relu || !params.keeps_states) continue;
+#pragma unroll
+    for (int term = 0; term < kTerms; ++term) {
+      StoreBits<kWidth>(params.terms[term].state, vector * kWidth, factors[term].kept & passing);
+    }
+  }
+}
+
+// The formula of FusedBackwardParams.
+template <typename T, int kWidth, int kTerms>
+__global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwardParams params) {
+  using Vector = Raw<T, kWidth>;
+  const uint32_t vectors = params.terms[0].state.cells / kWidth;
+  Vector inputs[kLoads<kWidth>], addends[kLoads<kWidth>];
+  Factor<T> factors[kLoads<kWidth>][kTerms];
+#pragma unroll
+  for (int i = 0; i < kLoads<kWidth>; ++i) {
+    const uint32_t vector = VectorAt<kWidth>(i);
+    if (vector >= vectors) break;
+    inputs[i] = static_cast<const Vector*>(params.in)[vector];
+    if (params.addend) addends[i] = static_cast<const Vector*>(params.addend)[vector];
+#pragma unroll
+    for (int term = 0; term < kTerms; ++term) {
+      factors[i][term].Read(params.terms[term].state, vector * kWidth, params.relu);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kLoads<kWidth>; ++i) {
+    const uint32_t vector = VectorAt<kWidth>(i);
+    if (vector >= vectors) break;
+    auto gradient = BitCast<Cells<T, kWidth>>(inputs[i]);
+    if (params.addend) {
+      const auto addend = BitCast<Cells<T, kWidth>>(addends[i]);
+#pragma unroll
+      for (int k = 0; k < kWidth; ++k) {
+        gradient.at[k] = T(Wide<T>(gradient.at[k]) + Wide<T>(addend.at[k]));
+      }
+    }
+#pragma unroll
+    for (int term = 0; term < kTerms; ++term) {
+      Vector& out = static_cast<Vector*>(params.terms[term].out)[vector];
+      Cells<T, kWidth> cells;
+#pragma unroll
+      for (int k = 0; k < kWidth; ++k) cells.at[k] = T(factors[i][term].Times(gradient.at[k], k));
+      if (params.terms[term].accumulate) {
+        const auto old = BitCast<Cells<T, kWidth>>(out);
+#pragma unroll
+        for (int k = 0; k < kWidth; ++k) cells.at[k] = T(Wide<T>(old.at[k]) + Wide<T>(cells.at[k]));
+      }
+      out = BitCast<Vector>(cells);
+    }
+  }
+}
+
+// Calls `launch(type, width, terms, thread_blocks)`, with the second and third as constants.
+// `addresses` is the OR of those of all the tensors.
+template <typename Params, typename Launch>
+void WithFusedShape(const Params& params, uintptr_t addresses, Launch launch) {
+  for (int term = 0; term < params.count; ++term) {
+    addresses |= params.terms[term].state.group_cells.value * SizeOf(params.dtype);
+  }
+  WithType(params.dtype, [&](auto type) {
+    const auto with_width = [&](auto width) {
+      constexpr int kWidth = decltype(width)::value;
+      const uint32_t thread_blocks =
+          CeilDiv(params.terms[0].state.cells, kApplyThreads * kLoads<kWidth> * kWidth);
+      params.count > 1 ? launch(type, width, std::integral_constant<int, 2>(), thread_blocks)
+                       : launch(type, width, std::integral_constant<int, 1>(), thread_blocks);
+    };
+    addresses % 16 ? with_width(std::integral_constant<int, 1>())
+                   : with_width(std::integral_constant<int, 16 / sizeof(type)>());
+  });
+}
+
+inline void LaunchFusedForward(const FusedForwardParams& params, void* stream) {
+  auto addresses = reinterpret_cast<uintptr_t>(params.out);
+  bool follows_draw = false;
+  for (int term = 0; term < params.count; ++term) {
+    addresses |= reinterpret_cast<uintptr_t>(params.terms[term].in);
+    follows_draw = follows_draw || params.terms[term].source == StateSource::kJustFilled;
+  }
+  const Launcher launcher = follows_draw ? Overlapping(stream) : InOrder(stream);
+  WithFusedShape(params, addresses, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
+    launcher.Launch(FusedForward<decltype(type), decltype(width)::value, decltype(terms)::value>,
+                    thread_blocks, kApplyThreads, 0, params);
+  });
+}
+
+inline void LaunchFusedBackward(const FusedBackwardParams& params, void* stream) {
+  auto addresses =
+      reinterpret_cast<uintptr_t>(params.in) | reinterpret_cast<uintptr_t>(params.addend);
+  for (int term = 0; term < params.count; ++term) {
+    addresses |= reinterpret_cast<uintptr_t>(params.terms[term].out);
+  }
+  WithFusedShape(params, addresses, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
+    InOrder(stream).Launch(
+        FusedBackward<decltype(type), decltype(width)::value, decltype(terms)::value>,
+        thread_blocks, kApplyThreads, 0, params);
+  });
+}
+
+}  // namespace dropblock::cuda

@@ -1,0 +1,125 @@
+#include "ops/drawer.h"
+
+#include "ops/calls.h"
+#include "ops/records.h"
+
+namespace dropblock::ops {
+namespace {
+
+// In memory only: the number of the node's record, and that record's revision when the node was
+// made.
+const Argument kRecord{"__record__", "int"};
+const Argument kRevision{"__revision__", "int", "0"};
+
+std::optional<MaskParams> WithRate(MaskParams params, double rate) {
+  params.rate = rate;
+  params.rate_array = params.share_array = {};
+  return rate > 0 ? std::optional(params) : std::nullopt;
+}
+
+}  // namespace
+
+MaskDrawer::MaskDrawer(const AttributeReader& reader, uint32_t data)
+    : data_(data),
+      options_(reader),
+      normalize_(Normalize(*reader.Choice(kNormalize))),
+      always_(IsAlways(reader, kDropblockMode)),
+      use_rate_(reader.Flag(kUseRate)),
+      use_share_(reader.Flag(kUseShare)),
+      use_counter_(reader.Flag(kUseCounter)),
+      first_call_(reader.Unsigned(kFirstCall)),
+      revision_(*reader.Unsigned(kRevision)) {
+  // A layer's node may keep inputs that `p` and `first_call` have replaced, since files and
+  // subgraphs count on them.
+  const bool is_layer = reader.Unsigned(kLayer).has_value();
+  if (use_rate_ && options_.rate.IsGiven() && !is_layer) {
+    Refuse("use_rate=True takes the rate from an input, but got " + options_.rate.Describe() +
+           " as well");
+  }
+  if (use_share_ && !use_rate_) Refuse("use_share=True needs use_rate=True");
+  if (use_counter_ && !options_.seed) Refuse("use_counter=True needs a seed");
+  if (first_call_ && (!options_.seed || (use_counter_ && !is_layer))) {
+    Refuse("first_call=" + std::to_string(*first_call_) + " needs a seed, and no use_counter");
+  }
+
+  if (const auto number = reader.Unsigned(kRecord)) record_ = Record::Find(*number);
+  if (first_call_ && !record_) record_ = OwnRecord();
+}
+
+bool MaskDrawer::NeedsGenerators() const {
+  return !options_.seed && (record_ || use_rate_ || options_.rate.Value() > 0);
+}
+
+bool MaskDrawer::NeedsScratch() const { return record_ || options_.MayNeedScratch(); }
+
+void MaskDrawer::CheckRank(const Sizes& data) const {
+  record_ ? options_.WithBlock(record_->Newest().block).CheckRank(data) : options_.CheckRank(data);
+}
+
+bool MaskDrawer::Draw(const Call& call, RecordView* view, const MaskState& state) const {
+  auto params = view ? ParamsFromRecord(call, *view) : ParamsFromAttributes(call);
+  if (!params) return false;
+  if (!options_.seed) call.add_randomness(&*params);
+  if (const size_t bytes = params->ScratchBytes()) {
+    params->scratch = static_cast<uint32_t*>(call.scratch(bytes));
+  }
+  DeviceOf(call).draw(*params, state, call.stream);
+  return true;
+}
+
+std::optional<MaskParams> MaskDrawer::ParamsFromAttributes(const Call& call) const {
+  if (!always_ && !call.training) return {};
+  MaskParams params = ParamsOf(options_, always_, call);
+  if (params.rate_array.data && call.on_gpu) return params;
+  return WithRate(params, params.rate_array.data ? FetchRate(params, call) : params.rate);
+}
+
+std::optional<MaskParams> MaskDrawer::ParamsFromRecord(const Call& call, RecordView& view) const {
+  const RecordView::Values values = view.Read();
+  const Sizes& data = call.inputs[data_].sizes;
+  record_->SeeShape(data);
+  if (!values.always && !call.training) return {};
+  const MaskOptions options = options_.WithBlock(values.block);
+  options.CheckRank(data);  // the block may be newer than the graph's shapes
+  std::optional params = ParamsOf(options, values.always, call);
+
+  // A rate input counts until p is next assigned. It can stay on a GPU, unless a sequence or a
+  // schedule needs its value here.
+  const bool from_input = params->rate_array.data && values.revision == revision_;
+  if (!from_input || !call.on_gpu || first_call_ || values.share) {
+    const double p = from_input ? FetchRate(*params, call) : values.p;
+    params = WithRate(*params, values.share ? ShareOfRate(p, *values.share) : p);
+    if (!params) return {};
+  }
+  if (call.gpu_noise) {
+    if (first_call_) params->noise.position = GpuNoise::kMasksCounted;
+    view.LetGpuTakePlace(DeviceOf(call), &params->noise);
+    return params;
+  }
+  const auto [number, replica] = view.TakePlace();
+  if (first_call_) params->seed = SequenceKey(params->seed, number, replica, params->rank);
+  return params;
+}
+
+MaskParams MaskDrawer::ParamsOf(const MaskOptions& options, bool always, const Call& call) const {
+  const auto input = [&](uint32_t after_data) -> ScalarArray {
+    const Array& array = call.inputs[data_ + after_data];
+    return {array.data, DType(array.type)};
+  };
+  MaskParams params = MaskParamsOf(options, always, call.inputs[data_].sizes, call);
+  params.normalize = normalize_;
+  if (use_rate_ && !options.rate.IsGiven()) params.rate_array = input(1);
+  if (use_share_ && !options.rate.IsGiven()) params.share_array = input(2);
+  if (use_counter_ && !first_call_) params.counter = input(1 + use_rate_ + use_share_);
+  return params;
+}
+
+// A seeded sequence needs its count, also where the Python package has given the node no record.
+std::shared_ptr<Record> MaskDrawer::OwnRecord() const {
+  const auto record = std::make_shared<Record>();
+  record->Assign({options_.rate.Value(), revision_, always_, options_.block}, nullptr);
+  record->SetProgress({*first_call_, {}, {}, {}, true});
+  return record;
+}
+
+}  // namespace dropblock::ops

@@ -1,0 +1,133 @@
+// relu(dropblock(lhs) + dropblock(rhs)) in one pass, where all but one DropBlock may be missing.
+//
+// It is private: mxnet_dropblock/_graph/fusing.py puts it into the graph that is about to run. A
+// term's DropBlock has GPUDropblock's attributes, behind "lhs." or "rhs.".
+#include <algorithm>
+
+#include "ops/drawer.h"
+#include "ops/fused_state.h"
+#include "ops/masking.h"
+#include "ops/operators.h"
+
+namespace dropblock::ops {
+namespace {
+
+const struct TermNames {
+  const char *data, *prefix;
+  Argument use_rate, use_share;
+} kTerms[kMostTerms] = {
+    {"lhs", "lhs.", {"lhs.use_rate", "boolean", "False"}, {"lhs.use_share", "boolean", "False"}},
+    {"rhs", "rhs.", {"rhs.use_rate", "boolean", "False"}, {"rhs.use_share", "boolean", "False"}},
+};
+
+class Fused : public PointwiseOperator {
+ public:
+  Fused(const Schema& of, AttributeReader& reader)
+      : PointwiseOperator(of, reader),
+        relu_(reader.Flag(kRelu)),
+        state_{1 + reader.Flag(kHasRhs), {}} {
+    if (state_.terms == 1 && !relu_) Refuse("a node needs relu=True or has_rhs=True");
+    for (int term = 0; term < state_.terms; ++term) {
+      data_[term] = Find(kTerms[term].data)->index;
+      const Attributes attributes = reader.Under(kTerms[term].prefix);
+      if (attributes.empty()) continue;
+      const AttributeReader layer(attributes);
+      if (layer.Flag(kUseCounter)) Refuse("a node cannot have use_counter=True");
+      drawers_[term].emplace(layer, data_[term]);
+      state_.per_sample[term] = Normalize(*layer.Choice(kNormalize)) == Normalize::kSample;
+    }
+  }
+
+  bool NeedsGenerators() const override { return Any(&MaskDrawer::NeedsGenerators); }
+  bool NeedsScratch() const override { return Any(&MaskDrawer::NeedsScratch); }
+
+  std::vector<Record*> Follows() const override {
+    std::vector<Record*> records;
+    for (const auto& drawer : drawers_) records.push_back(drawer ? drawer->Follows() : nullptr);
+    return records;
+  }
+
+  Attributes BackwardAttributes() const override {
+    Attributes attributes;
+    if (relu_) attributes.emplace_back(kRelu.name, "True");
+    if (state_.terms > 1) attributes.emplace_back(kHasRhs.name, "True");
+    for (int term = 0; term < state_.terms; ++term) {
+      if (state_.per_sample[term]) attributes.emplace_back(kTermPerSample[term].name, "True");
+    }
+    return attributes;
+  }
+
+  void Run(const Call& call) const override {
+    const Array& lhs = call.inputs[0];
+    if (CountCells(lhs.sizes) == 0) return;
+    if (call.requests[0] == Request::kAdd) Refuse("cannot add to its output");
+    FusedForwardParams params{DType(lhs.type),
+                              OrderOf(call),
+                              relu_,
+                              call.requests[1] != Request::kNothing,
+                              state_.terms,
+                              {},
+                              call.outputs[0].data};
+    for (int term = 0; term < state_.terms; ++term) {
+      const MaskState state = state_.Of(term, call.outputs[1], lhs);
+      RecordView* view = call.views ? call.views[term].get() : nullptr;
+      const bool drops = drawers_[term] && drawers_[term]->Draw(call, view, state);
+      params.terms[term] = {call.inputs[data_[term]].data, state,
+                            drops ? StateSource::kJustFilled : StateSource::kNone};
+    }
+    DeviceOf(call).fused_forward(params, call.stream);
+  }
+
+ private:
+  bool Any(bool (MaskDrawer::*holds)() const) const {
+    return std::any_of(std::begin(drawers_), std::end(drawers_),
+                       [&](const auto& drawer) { return drawer && (*drawer.*holds)(); });
+  }
+
+  void CheckRank(const Sizes& data) const override {
+    if (data.empty()) Refuse("data must not be a scalar");
+    for (const auto& drawer : drawers_) {
+      if (drawer) drawer->CheckRank(data);
+    }
+  }
+
+  Shape StateShapeFor(const Sizes& data) const override { return state_.ShapeFor(data); }
+
+  const bool relu_;
+  FusedState state_;
+  uint32_t data_[kMostTerms];  // each term's input
+  std::optional<MaskDrawer> drawers_[kMostTerms];
+};
+
+Schema MakeSchema() {
+  const auto& [lhs, rhs] = kTerms;
+  Schema schema;
+  schema.name = "_fused_GPUDropblock";
+  // In the order in which the separate nodes take them, so the graph's inputs keep theirs.
+  schema.inputs = {
+      {lhs.data, Role::kData},
+      {"lhs.rate", Role::kSetting, nullptr, &lhs.use_rate, 1},
+      {"lhs.share", Role::kSetting, nullptr, &lhs.use_share, 1},
+      {rhs.data, Role::kData, nullptr, &kHasRhs},
+      {"rhs.rate", Role::kSetting, nullptr, &rhs.use_rate, 1},
+      {"rhs.share", Role::kSetting, nullptr, &rhs.use_share, 1},
+  };
+  schema.outputs = {{"output", Role::kData}, {"state", Role::kState}};
+  schema.arguments = {&kRelu,         &kHasRhs,      &lhs.use_rate,
+                      &lhs.use_share, &rhs.use_rate, &rhs.use_share};
+  schema.create = Create<Fused>;
+  schema.in_place = {{lhs.data, "output"}, {rhs.data, "output"}};
+  schema.backward = FusedBackwardSchema;
+  schema.saved = {"state"};
+  schema.draws = schema.can_be_layer = true;
+  return schema;
+}
+
+}  // namespace
+
+const Schema& FusedSchema() {
+  static const Schema& schema = *new Schema(MakeSchema());
+  return schema;
+}
+
+}  // namespace dropblock::ops
