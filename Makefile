@@ -12,7 +12,8 @@ SOURCES = $(shell find src -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 FUZZ_SECONDS ?= 300
 
-.PHONY: demo test test-portable test-slow test-install sanitize fuzz check format bench clean
+.PHONY: demo test test-portable test-slow test-install sanitize fuzz check format bench \
+    bench-networks clean
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -68,6 +69,9 @@ format: .venv/$(MXNET).installed
 
 bench: $(LIBRARY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-networks: $(LIBRARY)
+	$(BIN)/python benchmarks/networks.py $(ARGS)
 
 clean:
 	rm -rf .venv build *.egg-info $(LIBRARY)

@@ -81,6 +81,22 @@ def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = 
     return Contestant(sweep, len(buffers.inputs))
 
 
+def graph_forward(buffers: Buffers, layer: gluon.HybridBlock) -> Contestant:
+    net = SideBySide(layer)
+    net.hybridize(static_alloc=True, static_shape=True)
+
+    def sweep() -> None:
+        with autograd.train_mode():
+            net(*buffers.inputs)
+
+    return Contestant(sweep, len(buffers.inputs))
+
+
+def moving_schedule() -> Schedule:
+    """A new rate at each step, yet so near the full one that the work is the same."""
+    return Schedule(lambda position: 1 - position / 1e6)
+
+
 def scheduled_steps(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
     """Both passes through a layer that has a schedule or a seed."""
 
@@ -95,8 +111,7 @@ def scheduled_steps(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
 
     return {
         "resting": stepping(LinearSchedule(1)),
-        # A new rate at each step, yet so near the full one that the work is the same.
-        "moving": stepping(Schedule(lambda position: 1 - position / 1e6)),
+        "moving": stepping(moving_schedule()),
         "seeded": training_step(buffers, DropBlock(**work.options, seed=1)),
     }
 
@@ -140,16 +155,16 @@ def backward(work: Workload, buffers: Buffers) -> tuple[Contestant, list[Any]]:
     return Contestant(sweep, len(outputs)), outputs
 
 
-def gluoncv_layer(work: Workload) -> gluon.HybridBlock | None:
-    """Loads the one module, as the whole package needs OpenCV and much else."""
+def gluoncv_dropblock(dtype: str) -> Any:
+    """Its class, or None. This loads the one module, as the package needs OpenCV and much else."""
     package = importlib.util.find_spec("gluoncv")
-    if package is None or work.dtype != "float32" or mx.current_context().device_type == "gpu":
+    if package is None or dtype != "float32" or mx.current_context().device_type == "gpu":
         return None
     path = Path(package.origin).parent / "nn/dropblock.py"
     spec = importlib.util.spec_from_file_location("gluoncv_dropblock", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return module.DropBlock(work.options["p"], work.options["block_size"], *work.shape[1:])
+    return module.DropBlock
 
 
 def ends(array: Any) -> np.ndarray:
@@ -193,6 +208,10 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
         contestants["backward"], recorded = backward(work, buffers)
     if work.group in ("grid", "peers", "schedule", "tiny"):
         contestants["both"] = training_step(buffers, DropBlock(**work.options))
+        contestants["copy both"] = training_step(buffers, gluon.nn.HybridLambda("identity"))
+    if work.group == "grid" and p == 0.1:
+        contestants["graph"] = graph_forward(buffers, DropBlock(**work.options))
+        contestants["copy graph"] = graph_forward(buffers, gluon.nn.HybridLambda("identity"))
     if work.group == "schedule":
         contestants.update(scheduled_steps(work, buffers))
         contestants["halves"] = buffers.each(
@@ -201,8 +220,8 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
     if work.group in ("peers", "tiny"):
         contestants["Dropout forward"] = buffers.each(lambda x, y: mx.nd.Dropout(x, p, out=y))
         contestants["Dropout both"] = training_step(buffers, gluon.nn.Dropout(p))
-    peer = gluoncv_layer(work) if work.group == "peers" else None
-    if peer:
+    if work.group == "peers" and (kind := gluoncv_dropblock(work.dtype)):
+        peer = kind(p, work.options["block_size"], *work.shape[1:])
         contestants["GluonCV forward"] = buffers.each(lambda x, _: peer(x))
         contestants["GluonCV both"] = training_step(buffers, peer, hybridize=False)
     timings = race(contestants, mx.nd.waitall)

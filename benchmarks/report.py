@@ -93,9 +93,9 @@ def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object
             and row["options"]["p"] == 0.1
         ]
         where = f"{' and '.join(dtypes)}, channels {'last' if last else 'first'}"
-        yield from judge(
-            f"forward, {where}", forward * (CHANNELS_LAST_ALLOWANCE if last else 1), rows
-        )
+        limit = forward * (CHANNELS_LAST_ALLOWANCE if last else 1)
+        yield from judge(f"forward, {where}", limit, rows)
+        yield from judge(f"forward in a graph, {where}", limit, rows, "graph", "copy graph")
         yield from judge(f"backward, {where}", backward, rows, "backward")
     half = [row for row in groups["grid"] if row["options"]["p"] == 0.5]
     yield from judge("forward, p 0.5 and the hard cases", CLIFF[device], half + groups["cliff"])
@@ -129,7 +129,7 @@ def grid_rows(rows: list[Row]) -> Iterator[list[object]]:
             with_spread(first, "copy"),
             *[*map(ratio, same), "", ""][:4],
             float(np.median([ratio(row, "backward") for row in same])),
-            ratio(first, "both") / 2,
+            ratio(first, "both", "copy both"),
             f"{spread:.0%}",
         ]
 
@@ -153,12 +153,16 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
         ("Forward beside the peers", "forward"),
         ("Both passes beside the peers", "both"),
     ):
-        columns = ["copy", name, *(f"{peer} {name}" for peer in peers)]
+        columns = [
+            "copy" if name == "forward" else "copy both",
+            name,
+            *(f"{peer} {name}" for peer in peers),
+        ]
         parts.append(
             table(
                 title,
                 "Microseconds: the median ± half the range between the quartiles.",
-                ["tensor", "one copy", "ours", *peers],
+                ["tensor", "a copy", "ours", *peers],
                 (
                     [describe(row), *(with_spread(row, column) for column in columns)]
                     for row in races
@@ -169,7 +173,7 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
         table(
             "Every shape",
             "Forward over a copy, by block size and p; backward over a copy; and both in a\n"
-            "static graph, at block 7 and p 0.1, over two copies. The spread is the row's widest.",
+            "static graph, at block 7 and p 0.1, over a copy there. The spread is the widest.",
             [
                 "shape",
                 "dtype",
@@ -248,7 +252,10 @@ def draw(rows: list[Row], hardware: str, path: Path) -> None:
     figure = Figure(figsize=(9, 3), layout="constrained")
     figure.suptitle(f"Forward plus backward, block 7, p 0.1, on {hardware.partition(',')[0]}")
     for axis, row in zip(figure.subplots(1, len(rows), squeeze=False)[0], rows):
-        times = {"two copies": 2 * median(row, "copy"), "mxnet_dropblock": median(row, "both")}
+        times = {
+            "a copy each way": median(row, "copy both"),
+            "mxnet_dropblock": median(row, "both"),
+        }
         for peer in PEERS:
             if f"{peer} both" in row["timings"]:
                 times["MXNet Dropout" if peer == "Dropout" else peer] = median(row, f"{peer} both")

@@ -12,8 +12,9 @@ Quartiles = List[float]  # microseconds a call: lower quartile, median, upper qu
 Timings = Dict[str, Quartiles]
 
 ROUNDS = 7
-SLOW_ROUNDS, SLOW_SECONDS = 3, 0.5  # fewer rounds for a contestant whose sweep takes this long
+SLOW_ROUNDS, SLOW_FACTOR = 3, 40  # fewer rounds where one sweep is this many times too long
 ROUND_SECONDS = 0.012  # long enough that the first call's start and the last wait hardly count
+NETWORK_RACE = {"round_seconds": 0.1, "rounds": 11}  # whole networks differ by a percent or so
 # Inputs and outputs together. Twice the largest cache measured on.
 WORKING_SET_BYTES = 512 << 20
 MOST_BUFFERS = 32
@@ -29,7 +30,12 @@ def count_buffers(tensor_bytes: int) -> int:
     return min(max(math.ceil(WORKING_SET_BYTES / 2 / tensor_bytes), 2), MOST_BUFFERS)
 
 
-def race(contestants: dict[str, Contestant], wait: Callable[[], object]) -> Timings:
+def race(
+    contestants: dict[str, Contestant],
+    wait: Callable[[], object],
+    round_seconds: float = ROUND_SECONDS,
+    rounds: int = ROUNDS,
+) -> Timings:
     """Time the contestants in alternating rounds, so that a noisy spell hits all of them."""
 
     def run(contestant: Contestant, sweeps: int) -> float:
@@ -45,10 +51,10 @@ def race(contestants: dict[str, Contestant], wait: Callable[[], object]) -> Timi
         run(contestant, 1)  # builds graphs, and fills memory pools
         seconds[name] = run(contestant, 1)
     samples: dict[str, list[float]] = {name: [] for name in contestants}
-    for number in range(ROUNDS):
+    for number in range(rounds):
         for name, contestant in contestants.items():
-            if number < SLOW_ROUNDS or seconds[name] < SLOW_SECONDS:
-                sweeps = math.ceil(ROUND_SECONDS / seconds[name])
+            if number < SLOW_ROUNDS or seconds[name] < SLOW_FACTOR * round_seconds:
+                sweeps = math.ceil(round_seconds / seconds[name])
                 samples[name].append(run(contestant, sweeps) / sweeps / contestant.calls)
     return {
         name: (1e6 * np.percentile(times, [25, 50, 75])).tolist() for name, times in samples.items()

@@ -1,4 +1,4 @@
-"""Times PyTorch's peers. speed.py starts this in a process of its own, and talks JSON to it."""
+"""Times PyTorch's peers. command.py starts this in a process of its own, and talks JSON to it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import torch
 
-from timing import Contestant, Timings, count_buffers, race
+from timing import NETWORK_RACE, Contestant, Timings, count_buffers, race
 
 Peer = Callable[[Any, float, int], Any]
 
@@ -47,14 +47,49 @@ def measure(peers: dict[str, Peer], device: str, work: dict[str, Any]) -> Timing
     for name, peer in peers.items():
         contestants[f"{name} forward"] = Contestant(functools.partial(forward, peer), count)
         contestants[f"{name} both"] = Contestant(functools.partial(both, peer), count)
-    return race(contestants, torch.cuda.synchronize if device == "cuda" else lambda: None)
+    return race(contestants, getattr(torch, device).synchronize)
+
+
+def resnet50_trunk(peer: Peer | None) -> Any:
+    """With the peer in the places, and at the rates, that add_dropblock has."""
+    net = importlib.import_module("torchvision").models.resnet50()
+
+    def forward(unit: Any, p: float, x: Any) -> Any:
+        y = peer(unit.relu(unit.bn1(unit.conv1(x))), p, 7)
+        y = peer(unit.relu(unit.bn2(unit.conv2(y))), p, 7)
+        shortcut = x if unit.downsample is None else unit.downsample(x)
+        return unit.relu(peer(unit.bn3(unit.conv3(y)), p, 7) + peer(shortcut, p, 7))
+
+    for stage, p in ((net.layer3, 0.025), (net.layer4, 0.1)) if peer else ():
+        for unit in stage:
+            unit.forward = functools.partial(forward, unit, p)
+    return torch.nn.Sequential(*list(net.children())[:-1])
+
+
+def measure_resnet50(peers: dict[str, Peer], device: str, work: dict[str, Any]) -> Timings:
+    if "torchvision" not in peers:
+        return {}
+    torch.backends.cudnn.benchmark = True  # as MXNet tunes by default
+    where = {"device": device, "dtype": getattr(torch, work["dtype"])}
+    x, head = torch.rand(work["shape"], **where), torch.ones(work["shape"][0], 2048, 1, 1, **where)
+
+    def step(peer: Peer | None) -> Contestant:
+        net = resnet50_trunk(peer).to(**where)
+        return Contestant(lambda: torch.autograd.grad(net(x), list(net.parameters()), head), 1)
+
+    chosen = {"PyTorch": None, **{name: peers[name] for name in peers if "dropout" not in name}}
+    contestants = {f"{name} training": step(peer) for name, peer in chosen.items()}
+    return race(contestants, getattr(torch, device).synchronize, **NETWORK_RACE)
 
 
 def main() -> None:
     request = json.load(sys.stdin)
     peers, versions = installed_peers()
     device = "cuda" if request["device"] == "gpu" else "cpu"
-    timings = [measure(peers, device, work) for work in request["workloads"]]
+    timings = [
+        (measure_resnet50 if work["group"] == "network" else measure)(peers, device, work)
+        for work in request["workloads"]
+    ]
     json.dump({"versions": versions, "timings": timings}, sys.stdout)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
@@ -46,6 +47,23 @@ class Workload:
     @property
     def bytes(self) -> int:
         return self.cells * np.dtype(self.dtype).itemsize
+
+
+NETWORKS = {
+    "ResNet-50 v1": "resnet50_v1",
+    "ResNet-50 v2": "resnet50_v2",
+    "ResNet-34": "resnet34_v1",
+}
+
+
+@dataclass
+class Network:
+    group: str  # "network", or "pattern" for a ResNet's pointwise work alone
+    label: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    block_size: int = 7
+    has_peers: bool = False
 
 
 def label(shape: tuple[int, ...]) -> str:
@@ -106,3 +124,26 @@ def all_workloads(device: str, shrink: int = 1) -> list[Workload]:
     }.items():
         workloads.append(Workload("scaling", name, shape, "float32"))
     return [*workloads, Workload("tiny", label(TINY), TINY, "float32", {"block_size": 3})]
+
+
+def all_networks(device: str, shrink: int = 1) -> list[Network]:
+    def batch(size: int, *sample: int) -> tuple[int, ...]:
+        return max(size // shrink, 1), *sample
+
+    if device == "cpu":
+        images = batch(min(2 * int(os.environ["OMP_NUM_THREADS"]), 32), 3, 224, 224)
+        return [
+            Network("network", "ResNet-50 v1", images, has_peers=True),
+            Network("network", "ResNet-50 v2", images),
+            Network("network", "eight convolutions", batch(16, 64, 14, 14), block_size=3),
+        ]
+    networks = [
+        Network("network", name, batch(128, 3, 224, 224), dtype, has_peers=name.endswith("v1"))
+        for name, dtype in itertools.product(("ResNet-50 v1", "ResNet-50 v2"), DTYPES)
+    ]
+    networks.append(Network("network", "ResNet-34", batch(128, 3, 32, 32), block_size=3))
+    for name, (dtype, size) in itertools.product(
+        ("ReLU", "addition and ReLU"), zip(DTYPES, (128, 256))
+    ):
+        networks.append(Network("pattern", name, batch(size, 1024, 14, 14), dtype))
+    return networks

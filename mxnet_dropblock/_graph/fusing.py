@@ -14,12 +14,14 @@ from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
 from . import portable_form
 from .graph import Graph, Node, Output
-from .patterns import Pattern, find_patterns
+from .patterns import Pattern, Uses, find_patterns
 
 OPERATOR = "_fused_GPUDropblock"
 MARK = "__fuse__"  # asks for one node what Record.is_fused asks for all of a layer's
 # Of the attributes that MXNet would take for its own, these are a layer's.
 _HIDDEN = ("__layer__", "__record__", "__revision__", "__salt__")
+# Their outputs are dense, and they do not hand a gradient on as it is, to a variable that adds it.
+_DENSE_PRODUCERS = ("Activation", "BatchNorm", "Convolution", "Deconvolution", "Pooling")
 
 
 def _is_wanted(record: records.Record | None) -> bool:
@@ -51,11 +53,18 @@ def _fuse(pattern: Pattern) -> Node:
     return last
 
 
-def _make_portable(nodes: list[Node]) -> None:
-    """All get one noise, which saves three small operators for each."""
-    noise = Graph.of(portable.noise_for_layers(nodes[0].name)).heads[0].node
+def _make_portable(graph: Graph, nodes: list[Node]) -> None:
+    """With one noise for all, and with views of the data only where they may be needed.
+
+    On a GPU, MXNet's own fusion would turn those views into copies.
+    """
+    noise, uses = Graph.of(portable.noise_for_layers(nodes[0].name)).heads[0].node, Uses(graph)
     for index, node in enumerate(nodes):
+        inputs = node.inputs
         portable_form.make_portable(node)
+        for at, each in enumerate(inputs):
+            if (each.node.op in _DENSE_PRODUCERS or each.node.schema) and not uses.are_many(each):
+                node.inputs[at] = each
         # With a BlockGrad in common, MXNet would sum the nodes' gradients for it.
         own = Node(noise.op, f"{node.name}_noise", {"__uid__": str(index)}, list(noise.inputs))
         node.inputs[-1] = Output(own)
@@ -69,7 +78,7 @@ def _fuse_in(graph: Graph) -> bool:
             layer.attrs["__salt__"] = str(index)
     fused = list(map(_fuse, find_patterns(graph, layers)))
     if WHY_PORTABLE and layers:
-        _make_portable([node for node in graph.nodes() if node in layers or node in fused])
+        _make_portable(graph, [node for node in graph.nodes() if node in layers or node in fused])
     return bool(layers if WHY_PORTABLE else fused)
 
 

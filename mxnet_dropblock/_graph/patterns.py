@@ -34,24 +34,38 @@ def _is_addition(node: Node) -> bool:
     return node.op in ("elemwise_add", "add_n") and len(node.inputs) == 2
 
 
-def _twins(nodes: list[Node]) -> dict[Node, Node]:
-    """Maps each node to the first that computes the same. MXNet may merge the two."""
-    first: dict[Any, Node] = {}
-    twins: dict[Node, Node] = {}
-    for node in nodes:
-        inputs = tuple((twins[each.node], each.position) for each in node.inputs)
-        key = node.op, frozenset(node.attrs.items()), inputs
-        twins[node] = first.setdefault(key, node) if inputs and not node.schema else node
-    return twins
+class Uses:
+    """How often a graph reads each tensor, which is how many gradients that gets."""
+
+    def __init__(self, graph: Graph) -> None:
+        nodes = graph.nodes()
+        first: dict[Any, Node] = {}
+        self._twins: dict[Node, Node] = {}  # MXNet may merge nodes that compute the same
+        for node in nodes:
+            key = node.op, frozenset(node.attrs.items()), tuple(map(self.tensor, node.inputs))
+            self._twins[node] = (
+                first.setdefault(key, node) if node.inputs and not node.schema else node
+            )
+        used = [*graph.heads, *(each for node in nodes for each in node.inputs)]
+        used += [Output(each) for node in nodes for each in node.control_deps]
+        self._counts = collections.Counter(map(self.tensor, used))
+
+    def tensor(self, output: Output) -> Output:
+        """The same for all outputs that may become one."""
+        return Output(self._twins[output.node], output.position)
+
+    def count(self, output: Output) -> int:
+        return self._counts[self.tensor(output)]
+
+    def are_many(self, output: Output) -> bool:
+        """Whether MXNet may ask a consumer to add to the gradient of the others."""
+        return self.count(output) >= int(os.environ.get("MXNET_EXEC_INPLACE_GRAD_SUM_CAP") or 8)
 
 
 class _Matcher:
     def __init__(self, graph: Graph, layers: Collection[Node]) -> None:
         self._nodes, self._layers = graph.nodes(), layers
-        self._consumers, self._twins = graph.consumers(), _twins(self._nodes)
-        used = [*graph.heads, *(each for node in self._nodes for each in node.inputs)]
-        used += [Output(each) for node in self._nodes for each in node.control_deps]
-        self._uses = collections.Counter(map(self._tensor, used))
+        self._consumers, self._uses = graph.consumers(), Uses(graph)
         self._taken: set[Node] = set()
 
     def patterns(self) -> list[Pattern]:
@@ -65,15 +79,9 @@ class _Matcher:
                     found.append(pattern)
         return found
 
-    def _tensor(self, output: Output) -> Output:
-        return Output(self._twins[output.node], output.position)
-
-    def _count_uses(self, output: Output) -> int:
-        return self._uses[self._tensor(output)]
-
     def _can_vanish(self, node: Node) -> bool:
         """Whether its output is needed in just one place."""
-        return node not in self._taken and self._count_uses(Output(node)) == 1
+        return node not in self._taken and self._uses.count(Output(node)) == 1
 
     def _relu_behind(self, node: Node) -> list[Node]:
         consumers = self._consumers[node] if self._can_vanish(node) else []
@@ -104,25 +112,22 @@ class _Matcher:
         choices = [Term(operand)]
         if operand.node in self._layers and self._can_vanish(operand.node):
             choices.insert(0, Term(operand.node.inputs[0], operand.node))
-        # From this many uses on, MXNet lets each add to one gradient. It does not wait for that
-        # gradient's readers if it has reason to run a node early, as one with two outputs has.
-        many = int(os.environ.get("MXNET_EXEC_INPLACE_GRAD_SUM_CAP") or 8)
         for term in choices:
-            if self._count_uses(term.data) < many and (not rhs or self._can_run_after(term, rhs)):
+            # A node with two gradients may run early, and add to one that others have yet to read.
+            if not self._uses.are_many(term.data) and (not rhs or self._can_run_after(term, rhs)):
                 return term
         return None
 
     def _can_run_after(self, term: Term, rhs: Output) -> bool:
         """MXNet runs a left operand's layer before the right operand's nodes, and we after them."""
-        before = [node for _, node in Graph([rhs]).walk()]
-        record = term.layer and term.layer.record
+        before, record = Graph([rhs]), term.layer and term.layer.record
         # A layer that has two nodes would swap their masks.
-        if record and any(node.record is record for node in before):
+        if record and any(node.record is record for node in before.dropblock_nodes()):
             return False
         # A tensor's gradients would be summed in another order, which rounds alike only for two.
-        read = [rhs, *(each for node in before for each in node.inputs)]
-        tensors = (self._tensor(each) for each in read if each.node in self._twins)
-        return self._count_uses(term.data) <= 2 or self._tensor(term.data) not in tensors
+        read = [rhs, *(each for node in before.nodes() for each in node.inputs)]
+        tensor = self._uses.tensor
+        return self._uses.count(term.data) <= 2 or tensor(term.data) not in map(tensor, read)
 
 
 def _can_be_one(nodes: list[Node]) -> bool:

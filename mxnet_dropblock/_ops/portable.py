@@ -12,6 +12,7 @@ import uuid
 from typing import Any
 
 import mxnet as mx
+from mxnet.ndarray.ndarray import _new_empty_handle
 
 from .._runtime.schemas import DROPBLOCK, SCHEMAS, Attributes, Port, Schema, text_of
 from . import registry
@@ -72,6 +73,23 @@ def _copy(source: Any, target: Any) -> None:
     mx.nd.identity(source, out=target)
 
 
+def _run_into(
+    targets: list[Any], schema: Schema, inputs: list[Any], attributes: dict[str, Any]
+) -> None:
+    # On the CPU a target may be in oneDNN's layout, which the library API cannot write.
+    is_plain = all(each.ctx.device_type == "gpu" and each.stype == "default" for each in targets)
+    if is_plain and not mx.autograd.is_recording():
+        # MXNet allocates the outputs that come as empty handles.
+        rest = [
+            mx.nd.NDArray(_new_empty_handle()) for _ in schema.outputs(attributes)[len(targets) :]
+        ]
+        registry.invoke(PREFIX + schema.name, inputs, attributes, targets + rest)
+        return
+    outputs = registry.invoke(PREFIX + schema.name, inputs, attributes)
+    for output, target in zip(_visible(mx.nd, schema, attributes, outputs), targets):
+        _copy(output, target)
+
+
 def _array_for(port: Port, array: Any) -> Any:
     if array.stype != "default":
         return array.tostype("default")
@@ -84,13 +102,14 @@ def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out:
     schema = SCHEMAS[operator]
     noise = _noise(mx.nd, schema, attributes, ctx=inputs[0].ctx)
     classic = (array.as_nd_ndarray() for array in inputs)
-    arrays = list(map(_array_for, schema.inputs(attributes), classic))
-    outputs = registry.invoke(PREFIX + operator, [*arrays, noise], attributes)
-    outputs = _visible(mx.nd, schema, attributes, outputs)
+    arrays = [*map(_array_for, schema.inputs(attributes), classic), noise]
     if out is not None:
-        for output, target in zip(outputs, out if isinstance(out, (list, tuple)) else [out]):
-            _copy(output, target)
+        _run_into(
+            list(out) if isinstance(out, (list, tuple)) else [out], schema, arrays, attributes
+        )
         return out
+    outputs = registry.invoke(PREFIX + operator, arrays, attributes)
+    outputs = _visible(mx.nd, schema, attributes, outputs)
     if isinstance(inputs[0], mx.np.ndarray):
         outputs = [output.as_np_ndarray() for output in outputs]
     return outputs if len(outputs) > 1 else outputs[0]

@@ -15,6 +15,21 @@ void TransposeBits(const uint32_t* from, uint32_t* to, uint32_t cells, uint32_t 
   });
 }
 
+std::shared_ptr<float[]> CopyInOrder(const float* plain, uint32_t cells, CellOrder order) {
+  const std::shared_ptr<float[]> copy(new float[cells]);
+  const size_t block = order.channel_block, plane = order.plane_cells, size = block * plane;
+  SplitCells(cells, [&](size_t begin, size_t end) {
+    for (size_t first = CeilDiv(begin, size) * size; first < end; first += size) {
+      for (size_t cell = 0; cell < plane; ++cell) {
+        for (size_t channel = 0; channel < block; ++channel) {
+          copy[first + cell * block + channel] = plain[first + channel * plane + cell];
+        }
+      }
+    }
+  });
+  return copy;
+}
+
 void SettleState(const MaskState& state, StateSource source, CellOrder order) {
   if (source == StateSource::kNone) state.Scales()[0] = kIdentity;
   if (!state.IsIdentity() && order.channel_block > 1) {

@@ -13,6 +13,9 @@ namespace dropblock::cpu {
 void TransposeBits(const uint32_t* from, uint32_t* to, uint32_t cells, uint32_t channels,
                    uint32_t plane_cells);
 
+// A copy of plain float32 data in `order`, for an addition whose other operand has that.
+std::shared_ptr<float[]> CopyInOrder(const float* plain, uint32_t cells, CellOrder order);
+
 // For a forward pass: leaves a state in `order`, whether it was just filled or is the identity.
 void SettleState(const MaskState& state, StateSource source, CellOrder order);
 

@@ -11,11 +11,12 @@ namespace dropblock::cpu {
 // forever.
 inline bool use_one_thread = false;
 
+// Once the team is woken, all of it works. Each thread then tends to get the samples that it had in
+// the operator before.
 inline uint32_t ThreadsFor(uint32_t cells) {
-  // Waking a thread costs about as much as streaming this many cells.
-  constexpr uint32_t kCellsPerThread = 1 << 16;
-  if (use_one_thread) return 1;
-  return Min<uint32_t>(omp_get_max_threads(), Max(cells / kCellsPerThread, 1u));
+  // Waking the team takes about as long as one thread needs for this many cells.
+  constexpr uint32_t kWorthWaking = 1 << 17;
+  return use_one_thread || cells < kWorthWaking ? 1 : omp_get_max_threads();
 }
 
 // Calls `work(part)` for each part below `parts`, on as many threads. It wakes the whole team even

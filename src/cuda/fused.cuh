@@ -10,15 +10,18 @@ namespace dropblock::cuda {
 // What a state does to one vector. Bit 0 of `kept` is for its first cell.
 template <typename T>
 struct Factor {
-  Wide<T> scale = 1;
-  uint32_t kept = ~0u;
+  Wide<T> scale;
+  uint32_t kept;
 
-  __device__ __forceinline__ void Read(const MaskState& state, uint32_t cell,
-                                       bool identity_has_mask) {
-    const double first = state.Scales()[0];
-    if (IsScale(first) || identity_has_mask) kept = state.mask[cell / 32] >> cell % 32;
-    if (!IsScale(first)) return;
-    scale = state.HasOneScale() ? first : state.Scales()[state.group_cells.Divide(cell)];
+  // Without branches, so that the loads start before the data has arrived.
+  __device__ __forceinline__ static Factor Of(const MaskState& state, uint32_t cell, bool is_filled,
+                                              bool identity_has_mask) {
+    const double first = is_filled ? state.Scales()[0] : kIdentity;
+    const bool drops = IsScale(first);
+    const uint32_t word = drops || identity_has_mask ? state.mask[cell / 32] : ~0u;
+    const double* own = state.Scales() + state.group_cells.Divide(cell);
+    const double scale = drops && !state.HasOneScale() ? *own : first;
+    return {drops ? Wide<T>(scale) : 1, word >> cell % 32};
   }
 
   __device__ __forceinline__ Wide<T> Times(Wide<T> value, int k) const {
@@ -47,19 +50,19 @@ __device__ __forceinline__ uint32_t VectorAt(int i) {
 }
 
 // The formula of FusedForwardParams.
-template <typename T, int kWidth, int kTerms>
+template <typename T, int kWidth, int kTerms, bool kRelu>
 __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForwardParams params) {
   using Vector = Raw<T, kWidth>;
   const uint32_t vectors = params.terms[0].state.cells / kWidth;
+  // Threads past the end repeat the last vector, and store nothing.
+  const auto source = [&](int i) { return min(VectorAt<kWidth>(i), vectors - 1); };
   // The data does not depend on the masks, so its loads start while they are being drawn.
-  Vector inputs[kLoads<kWidth>][kTerms] = {};
+  Vector inputs[kLoads<kWidth>][kTerms];
 #pragma unroll
   for (int i = 0; i < kLoads<kWidth>; ++i) {
-    const uint32_t vector = VectorAt<kWidth>(i);
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
-      if (vector < vectors)
-        inputs[i][term] = static_cast<const Vector*>(params.terms[term].in)[vector];
+      inputs[i][term] = static_cast<const Vector*>(params.terms[term].in)[source(i)];
     }
   }
   AwaitPrevious();
@@ -69,12 +72,10 @@ __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForward
     Factor<T> factors[kTerms];
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
-      const auto& [in, state, source] = params.terms[term];
-      if (source != StateSource::kNone) {
-        if (vector < vectors) factors[term].Read(state, vector * kWidth, false);
-      } else if (vector == 0) {
-        state.Scales()[0] = kIdentity;
-      }
+      const MaskState& state = params.terms[term].state;
+      const bool is_filled = params.terms[term].source != StateSource::kNone;
+      factors[term] = Factor<T>::Of(state, source(i) * kWidth, is_filled, false);
+      if (!is_filled && vector == 0) state.Scales()[0] = kIdentity;
     }
     auto cells = BitCast<Cells<T, kWidth>>(inputs[i][0]);
     const auto others = BitCast<Cells<T, kWidth>>(inputs[i][kTerms - 1]);
@@ -87,14 +88,15 @@ __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForward
         RoundingTo<T>::Round(other);
         AddToCell<RoundingTo<T>>(value, other);
       }
-      if (kTerms == 1 || params.relu) passing |= Rectify(value) << k;
+      if (kRelu && Rectify(value)) passing += 1 << k;
       cells.at[k] = T(value);
     }
     if (vector < vectors) static_cast<Vector*>(params.out)[vector] = BitCast<Vector>(cells);
-    if (!params.relu || !params.keeps_states) continue;
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
-      StoreBits<kWidth>(params.terms[term].state, vector * kWidth, factors[term].kept & passing);
+      if (kRelu && params.keeps_states) {
+        StoreBits<kWidth>(params.terms[term].state, vector * kWidth, factors[term].kept & passing);
+      }
     }
   }
 }
@@ -114,7 +116,8 @@ __global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwa
     if (params.addend) addends[i] = static_cast<const Vector*>(params.addend)[vector];
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
-      factors[i][term].Read(params.terms[term].state, vector * kWidth, params.relu);
+      factors[i][term] =
+          Factor<T>::Of(params.terms[term].state, vector * kWidth, true, params.relu);
     }
   }
 #pragma unroll
@@ -174,8 +177,11 @@ inline void LaunchFusedForward(const FusedForwardParams& params, void* stream) {
   }
   const Launcher launcher = follows_draw ? Overlapping(stream) : InOrder(stream);
   WithFusedShape(params, addresses, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
-    launcher.Launch(FusedForward<decltype(type), decltype(width)::value, decltype(terms)::value>,
-                    thread_blocks, kApplyThreads, 0, params);
+    using T = decltype(type);
+    constexpr int kWidth = decltype(width)::value, kTerms = decltype(terms)::value;
+    launcher.Launch(
+        params.relu ? FusedForward<T, kWidth, kTerms, true> : FusedForward<T, kWidth, 2, false>,
+        thread_blocks, kApplyThreads, 0, params);
   });
 }
 

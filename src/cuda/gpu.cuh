@@ -38,7 +38,7 @@ inline const Gpu& CurrentGpu() {
 
 inline Launcher InOrder(void* stream) { return {static_cast<cudaStream_t>(stream), false}; }
 
-// For the kernels after a call's first. That one must wait in full for whatever made the data.
+// A call's first kernel may have this only if it begins with AwaitPrevious.
 inline Launcher Overlapping(void* stream) {
   return {static_cast<cudaStream_t>(stream),
           CurrentGpu().can_overlap && strategy != Strategy::kSerial};

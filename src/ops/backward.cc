@@ -16,7 +16,7 @@ bool BackwardOperator::InferShapes(std::vector<Shape>& in, std::vector<Shape>& o
 bool BackwardOperator::InferTypes(std::vector<int>& in, std::vector<int>& out) const {
   UnifyData(*this, in, out);
   RequireFloat("gradient", in[0]);
-  Unify("state", in[1], kUint8);
+  Unify("state", in[1], kStateType);
   return in[0] != kUnknownType;
 }
 

@@ -41,7 +41,7 @@ Shape PackedShape(const Sizes& data) {
 
 Shape StateShape(const Sizes& data, bool per_sample) {
   const uint32_t cells = CountCells(data);
-  return Sizes{int64_t(MaskState::Bytes(cells, cells ? GroupsOf(data, per_sample) : 1))};
+  return Sizes{int64_t(MaskState::Bytes(cells, cells ? GroupsOf(data, per_sample) : 1) / 4)};
 }
 
 std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per_sample) {

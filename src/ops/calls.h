@@ -12,7 +12,7 @@ void SetProcessIdentity(uint32_t rank, uint64_t lineage);
 
 const Device& DeviceOf(const Call& call);
 
-// Of the byte arrays that hold a packed mask, and a MaskState.
+// Of the arrays that hold a packed mask, in bytes, and a MaskState, in words.
 Shape PackedShape(const Sizes& data);
 Shape StateShape(const Sizes& data, bool per_sample);
 

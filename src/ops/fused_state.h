@@ -17,11 +17,12 @@ struct FusedState {
   int terms;
   bool per_sample[kMostTerms];
 
-  // Where a term's MaskState begins. That of term number `terms` is the size of the whole.
+  // The word at which a term's MaskState begins. That of term number `terms` is the size of the
+  // whole.
   int64_t Offset(int term, const Sizes& data) const {
     int64_t offset = 0;
     for (int i = 0; i < term; ++i) {
-      offset += CeilDiv<int64_t>(StateShape(data, per_sample[i])->front(), 16) * 16;
+      offset += CeilDiv<int64_t>(StateShape(data, per_sample[i])->front(), 4) * 4;
     }
     return offset;
   }
@@ -32,7 +33,7 @@ struct FusedState {
   MaskState Of(int term, const Array& whole, const Array& data) const {
     Shape shape = whole.sizes;
     Unify("state", shape, ShapeFor(data.sizes));
-    const Array part{static_cast<char*>(whole.data) + Offset(term, data.sizes),
+    const Array part{static_cast<uint32_t*>(whole.data) + Offset(term, data.sizes),
                      *StateShape(data.sizes, per_sample[term]), whole.type};
     return *StateOf(part, data, per_sample[term]);
   }

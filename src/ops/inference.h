@@ -5,7 +5,10 @@
 
 namespace dropblock::ops {
 
-constexpr int kUint8 = 3;  // MXNet's number
+constexpr int kUint8 = 3, kInt32 = 4;  // MXNet's numbers
+// MXNet's memory planner takes every element for four bytes. An array of bytes would be given a
+// buffer that is far too large.
+constexpr int kStateType = kInt32;
 
 // Completes `shape` with what `expected` knows, and returns it.
 Shape Unify(const char* name, Shape& shape, const Shape& expected);

@@ -39,7 +39,7 @@ bool PointwiseOperator::InferTypes(std::vector<int>& in, std::vector<int>& out) 
   }
   UnifyData(*this, in, out);
   RequireFloat("out", in[0]);
-  Unify("state", out.back(), kUint8);
+  Unify("state", out.back(), kStateType);
   return in[0] != kUnknownType;
 }
 

@@ -26,7 +26,7 @@ void Run(const Operator& op, const Sizes& data, int type) {
     std::vector<Array> made;
     for (size_t i = 0; i < shapes.size(); ++i) {
       const Sizes sizes = shapes[i].value_or(Sizes{8});
-      const size_t size = types[i] == kUint8 ? 1 : SizeOf(DType(types[i]));
+      const size_t size = types[i] == kUint8 ? 1 : types[i] == kInt32 ? 4 : SizeOf(DType(types[i]));
       made.push_back({allocate(CountCells(sizes) * size), sizes, types[i]});
     }
     return made;

@@ -1,6 +1,10 @@
 """Small networks that several test files use, and ways of running them."""
 
+import collections
+
 from mxnet_dropblock import CosineSchedule, DropBlock, LinearSchedule
+from mxnet_dropblock._graph import fusing
+from mxnet_dropblock._graph.graph import Graph
 
 import mxnet as mx
 import pytest
@@ -47,6 +51,12 @@ def ready(net, **hybridize):
     net.hybridize(**hybridize)
     net(mx.nd.ones(SHAPE))
     return net
+
+
+def count_nodes(symbol):
+    """In the graph that runs: the fused nodes, and the layers outside them."""
+    found = collections.Counter(n.operator for _, n in Graph.of(fusing.to_run(symbol)).walk())
+    return found[fusing.OPERATOR], found["GPUDropblock"]
 
 
 def zeros_in(output):

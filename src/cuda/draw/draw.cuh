@@ -54,7 +54,7 @@ inline void DrawBits(const MaskParams& params, const MaskState& state, void* str
   uint32_t* mask = transposed ? params.scratch : state.mask;
   uint32_t* spare = transposed ? params.scratch + words : params.scratch;
   if (shifts.size() % 2) std::swap(mask, spare);
-  LaunchRasterize(params, geometry, state, mask, InOrder(stream));
+  LaunchRasterize(params, geometry, state, mask, Overlapping(stream));
   for (uint32_t shift : shifts) {
     InOrder(stream).Launch(Dilate, CeilDiv(words, kDilateThreads), kDilateThreads, 0, state, mask,
                            shift, spare);

@@ -62,6 +62,8 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
   extern __shared__ uint4 tile_with_margins[];
   __shared__ TileShared shared;
   __shared__ uint32_t kept_here;
+  // Only the launch overlaps the kernel before. The next one counts on that having finished.
+  AwaitPrevious();
   // Not if Transpose comes next: started early, its few thread blocks would all crowd onto the
   // multiprocessors that have room.
   if (job.mask == job.state.mask) LetNextStart();

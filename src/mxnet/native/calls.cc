@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "cpu/order.h"
 #include "mxnet/generators.h"
 #include "mxnet/native/wheel_check.h"
+#include "ops/calls.h"
+#include "ops/inference.h"
 
 namespace dropblock::native {
 namespace {
@@ -66,31 +69,38 @@ uint32_t ChannelBlockOf(const NDArray& array) {
   return layout.blocks || layout.strides[1] == 1 ? block : 0;
 }
 
-bool IsOverwritten(Request request) {
-  return request == Request::kWrite || request == Request::kNothing;
+// False for a view, which cannot have a layout of its own.
+bool SetLayout(const NDArray& array, const NDArray& like) {
+  const auto& onednn = Mxnet().onednn;
+  Mxnet().allocate(&array);
+  const bool took_it = onednn.set_layout(&array, like.chunk->onednn->layout);
+  onednn.submit(onednn.get_stream(), true);
+  return took_it;
 }
 
-// Gives the outputs the first input's layout, if the call can work in that. Returns its block,
-// or 1.
-uint32_t ShareLayout(const Operator& op, const std::vector<NDArray>& inputs,
-                     const std::vector<Request>& requests, const std::vector<NDArray>& outputs) {
-  const uint32_t block = op.TakesAnyOrder() ? ChannelBlockOf(inputs[0]) : 0;
-  if (block <= 1) return 1;
+// The input whose layout the call works in, which the outputs to overwrite then have. Null if the
+// call must be plain. Inputs that differ are settled as by MXNet's own additions, so the neighbours
+// run the same kernels: forward takes the first that is reordered, and backward none.
+const NDArray* ChooseLayout(const Operator& op, const std::vector<NDArray>& inputs,
+                            const std::vector<Request>& requests,
+                            const std::vector<NDArray>& outputs) {
+  const NDArray* leader = nullptr;
   for (uint32_t i : IndicesOf(op.inputs, Role::kData)) {
-    if (ChannelBlockOf(inputs[i]) != block) return 1;
+    if (!IsReordered(inputs[i]) && op.schema.is_backward) return nullptr;
+    if (!leader && IsReordered(inputs[i])) leader = &inputs[i];
   }
-  const auto data = IndicesOf(op.outputs, Role::kData);
-  for (uint32_t i : data) {
-    if (!IsOverwritten(requests[i]) && ChannelBlockOf(outputs[i]) != block) return 1;
+  const uint32_t block = leader && op.TakesAnyOrder() ? ChannelBlockOf(*leader) : 0;
+  if (block <= 1 || DType(leader->type) != DType::kFloat32) return nullptr;
+  for (uint32_t i : IndicesOf(op.outputs, Role::kData)) {
+    const bool fits = requests[i] == Request::kWrite     ? SetLayout(outputs[i], *leader)
+                      : requests[i] == Request::kNothing ? true
+                      : requests[i] == Request::kAdd
+                          ? ChannelBlockOf(outputs[i]) == block
+                          // A graph's own array is never a view.
+                          : ChannelBlockOf(outputs[i]) == block || outputs[i].reuse;
+    if (!fits) return nullptr;
   }
-  const auto& onednn = Mxnet().onednn;
-  const bool all_take_it = std::all_of(data.begin(), data.end(), [&](uint32_t i) {
-    if (requests[i] != Request::kWrite) return true;
-    Mxnet().allocate(&outputs[i]);
-    return onednn.set_layout(&outputs[i], inputs[0].chunk->onednn->layout) != nullptr;
-  });
-  onednn.submit(onednn.get_stream(), true);
-  return all_take_it ? block : 1;
+  return leader;
 }
 
 std::shared_ptr<NDArray> PlainCopyOf(const NDArray& array) {
@@ -113,23 +123,39 @@ Call CallOf(const Operator&, const OpContext& context, const std::vector<TBlob>&
 Call CallOf(const Operator& op, const OpContext& context, const std::vector<NDArray>& inputs,
             const std::vector<Request>& requests, const std::vector<NDArray>& outputs) {
   Call call = CallWithoutArrays(context, requests);
-  call.channel_block = ShareLayout(op, inputs, requests, outputs);
-  const auto must_be_plain = [&](const Port& port) {
-    return port.role != Role::kShape && (port.role != Role::kData || call.channel_block == 1);
+  const NDArray* leader = ChooseLayout(op, inputs, requests, outputs);
+  call.channel_block = leader ? ChannelBlockOf(*leader) : 1;
+  const auto block_for = [&](const Port* port) {
+    return port->role == Role::kData ? call.channel_block : 1;
   };
-  // The outputs come first, as one may be an input too. Only they are this call's to change.
+
+  // These come first, as one may be an input too. Only outputs are this call's to change.
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (must_be_plain(*op.outputs[i])) Mxnet().onednn.make_plain(outputs[i].chunk.get());
+    if (block_for(op.outputs[i]) == 1) Mxnet().onednn.make_plain(outputs[i].chunk.get());
     call.outputs.push_back(ArrayOf(outputs[i]));
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const NDArray* array = &inputs[i];
-    if (must_be_plain(*op.inputs[i]) && IsReordered(*array)) {
-      const auto copy = PlainCopyOf(*array);
-      call.copies.push_back(copy);
-      array = copy.get();
+    call.inputs.push_back(ArrayOf(inputs[i]));
+    const uint32_t block = block_for(op.inputs[i]);
+    if (op.inputs[i]->role == Role::kShape || ChannelBlockOf(inputs[i]) == block) continue;
+    Array& input = call.inputs.back();
+    if (IsReordered(inputs[i])) {
+      const auto plain = PlainCopyOf(inputs[i]);
+      input.data = ArrayOf(*plain).data;
+      call.copies.push_back(plain);
     }
-    call.inputs.push_back(ArrayOf(*array));
+    if (block > 1) {
+      const auto copy =
+          cpu::CopyInOrder(static_cast<float*>(input.data), CountCells(input.sizes), OrderOf(call));
+      input.data = copy.get();
+      call.copies.push_back(copy);
+    }
+  }
+  // The memory of an input that has just been copied.
+  for (size_t i = 0; leader && i < outputs.size(); ++i) {
+    if (requests[i] == Request::kWriteInPlace && ChannelBlockOf(outputs[i]) != call.channel_block) {
+      SetLayout(outputs[i], *leader);
+    }
   }
   return call;
 }

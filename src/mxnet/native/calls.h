@@ -10,8 +10,8 @@ ops::Call CallOf(const ops::Operator& op, const wheel::OpContext& context,
                  const std::vector<wheel::TBlob>& inputs, const std::vector<ops::Request>& requests,
                  const std::vector<wheel::TBlob>& outputs);
 
-// For the CPU, where arrays may be in oneDNN's layouts. If all the data has the same one, the call
-// works in that, and its outputs get it too. Otherwise all is made plain.
+// For the CPU, where arrays may be in oneDNN's layouts. The call works in that of its data, and its
+// outputs get it too. Where that cannot be, all is made plain.
 ops::Call CallOf(const ops::Operator& op, const wheel::OpContext& context,
                  const std::vector<wheel::NDArray>& inputs,
                  const std::vector<ops::Request>& requests,

@@ -1,11 +1,8 @@
 """A fused graph against the same graph unfused."""
 
-import collections
 import random
 
 from mxnet_dropblock import DropBlock, LinearSchedule, dropblock_layers, fuse_dropblock
-from mxnet_dropblock._graph import fusing
-from mxnet_dropblock._graph.graph import Graph
 
 import mxnet as mx
 import numpy as np
@@ -13,6 +10,7 @@ import pytest
 from mxnet import autograd, gluon
 
 from support.helpers import DTYPES, array, assert_same_bits, noise
+from support.nets import count_nodes
 
 SHAPE = (3, 16, 6, 7)
 STATIC = {"static_alloc": True, "static_shape": True}
@@ -20,7 +18,9 @@ relu = mx.sym.relu
 
 # Each with the number of fused nodes, and of layers left alone. `d` and `e` are layers.
 FORMS = {
-    "relu before": (lambda d, e, a, b: [d(mx.sym.Activation(a, "relu")), b * 2], 1, 0),
+    "relu before": (lambda d, e, a, b: [d(relu(a)), b * 2], 1, 0),
+    # On a GPU, this one would ignore grad_req='add' if it stood unfused at an input.
+    "activation": (lambda d, e, a, b: [d(mx.sym.Activation(a * 2, "relu")), b * 2], 1, 0),
     "relu after": (lambda d, e, a, b: [relu(d(a)), b * 2], 1, 0),
     "left": (lambda d, e, a, b: [d(a) + b * 2], 1, 0),
     "right and relu": (lambda d, e, a, b: [relu(a * 2 + d(b))], 1, 0),
@@ -35,7 +35,7 @@ FORMS = {
     "three gradients": (lambda d, e, a, b: [d(a) + mx.sym.flip(a, 3), a * 2, b * 2], 0, 1),
     "ten gradients": (lambda d, e, a, b: [relu(d(a)) for _ in range(10)] + [e(a) + b], 10, 1),
     "broadcast": (lambda d, e, a, b: [mx.sym.broadcast_add(d(a), b)], 0, 1),
-    "tanh": (lambda d, e, a, b: [d(mx.sym.Activation(a, "tanh")), b * 2], 0, 1),
+    "tanh": (lambda d, e, a, b: [d(mx.sym.Activation(a * 2, "tanh")), b * 2], 0, 1),
 }
 
 
@@ -54,18 +54,14 @@ def two_layers(form, **options):
     return Net(form, DropBlock(0.3, 3, seed=1, **options), DropBlock(0.2, 2, seed=2, **options))
 
 
-def count_nodes(symbol):
-    """In the graph that runs: the fused nodes, and the layers outside them."""
-    found = collections.Counter(n.operator for _, n in Graph.of(fusing.to_run(symbol)).walk())
-    return found[fusing.OPERATOR], found["GPUDropblock"]
-
-
 def steps(net, inputs, grad_req="write", modes=(True, False, True), between=lambda: None):
-    """All outputs and gradients, and then each layer's count of masks. Nothing waits meanwhile."""
+    """All outputs and gradients, and then each layer's count of masks."""
     inputs, results = [each.detach() for each in inputs], []
     for each in inputs:
         each.attach_grad(grad_req)
     for step, training in enumerate(modes):
+        if step and training != modes[step - 1]:
+            mx.nd.waitall()  # or under static_shape, MXNet changes the mode of pending calls too
         with autograd.record(train_mode=training):
             outputs = net(*inputs)
         heads = [array(noise(y.shape, y.dtype, step + at)) for at, y in enumerate(outputs)]

@@ -1,0 +1,177 @@
+"""Time whole networks with and without DropBlock, and write the page and the chart.
+
+A run replaces the results of its own setting in speed-networks.json, and keeps the others.
+"""
+
+from __future__ import annotations
+
+import os
+
+# A step then stays on one stream, and varies less.
+os.environ["MXNET_GPU_WORKER_NTHREADS"] = "1"
+
+import command
+
+# isort: split
+import dataclasses
+import gc
+import json
+import re
+from typing import Any, Callable
+
+from mxnet_dropblock import DropBlock, add_dropblock, dropblock_layers, fuse_dropblock
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
+
+import mxnet as mx
+import networks_report
+import numpy as np
+from mxnet import autograd, gluon
+from tqdm import tqdm
+
+from mxnet_side import gluoncv_dropblock, moving_schedule
+from timing import NETWORK_RACE, Contestant, Timings, race
+from workloads import NETWORKS, Network, all_networks
+
+STATIC = {"static_alloc": True, "static_shape": True}
+SIDE_BY_SIDE = 4  # copies of a pattern in one graph, so that no tensor is still cached
+
+
+class Patterns(gluon.HybridBlock):
+    """The pointwise work of a ResNet: a ReLU, or with two inputs for each an addition before it."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def hybrid_forward(self, F: Any, *inputs: Any) -> list[Any]:
+        if len(inputs) == SIDE_BY_SIDE:
+            return [self.layer(F.Activation(x, "relu")) for x in inputs]
+        pairs = zip(inputs[::2], inputs[1::2])
+        return [F.Activation(self.layer(a) + self.layer(b), "relu") for a, b in pairs]
+
+
+def make_net(work: Network, schedule: Any) -> Any:
+    """With DropBlock if there is a schedule. A ResNet is without its dense layer."""
+    options = {"p": 0.1, "block_size": work.block_size, "schedule": schedule}
+    if work.group == "pattern":
+        return fuse_dropblock(Patterns(DropBlock(**options) if schedule else lambda x: x))
+    if work.label in NETWORKS:
+        net = gluon.model_zoo.vision.get_model(NETWORKS[work.label], thumbnail=work.shape[2] < 64)
+        if schedule:
+            add_dropblock(net, **options)
+        return net.features
+    net = gluon.nn.HybridSequential()
+    for _ in range(8):
+        net.add(
+            gluon.nn.Conv2D(work.shape[1], 3, padding=1),
+            *([DropBlock(**options)] if schedule else []),
+        )
+    return net
+
+
+def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
+    """Make each layer run GluonCV's code, which must be told its map's shape."""
+    net(x)
+    for layer in dropblock_layers(net):
+        layer.hybrid_forward = kind(
+            layer.p, layer.block_size, *layer._record.last_shape()[1:]
+        ).hybrid_forward
+
+
+def check(work: Network, net: Any, steps: int) -> None:
+    """Refuse to report the time of layers that did not drop."""
+    counts = [sum(layer._record.progress.calls.values()) for layer in dropblock_layers(net)]
+    assert counts and min(counts) >= steps, (work, counts)
+
+
+def contestants_of(
+    work: Network, variant: str, inputs: list[Any]
+) -> tuple[dict[str, Callable[[], object]], Any]:
+    schedule = None if variant in ("plain", "control") else moving_schedule()
+    net = make_net(work, schedule)
+    net.cast(work.dtype)
+    net.initialize(mx.init.Xavier())
+    if variant == "GluonCV":
+        with_gluoncv(net, inputs[0], gluoncv_dropblock(work.dtype))
+    net.hybridize(**STATIC)
+    os.environ["MXNET_DROPBLOCK_FUSE"] = str(int(variant != "unfused"))
+    with autograd.record():  # GluonCV's layer stays in the mode that it was traced in
+        outputs = net(*inputs)
+    heads = (
+        [y.detach().copy() for y in outputs]
+        if work.group == "pattern"
+        else mx.nd.ones_like(outputs)
+    )
+    del outputs
+
+    def train() -> None:
+        if schedule:
+            schedule.step()
+        with autograd.record():
+            outputs = net(*inputs)
+        autograd.backward(outputs, heads)
+
+    predicts = work.label in NETWORKS and variant != "GluonCV"
+    return {"training": train, **({"prediction": lambda: net(*inputs)} if predicts else {})}, net
+
+
+def planned_megabytes(work: Network, net: Any) -> int:
+    """As MXNet reports for an executor, at batch 16."""
+    os.environ["MXNET_DROPBLOCK_FUSE"] = "1"
+    symbol = net(mx.sym.var("data", dtype=work.dtype))
+    plan = symbol.simple_bind(mx.current_context(), data=(16, *work.shape[1:])).debug_str()
+    return int(re.findall(r"Total (\d+) MB allocated", plan)[0])
+
+
+def measure(work: Network) -> tuple[Timings, dict[str, int]]:
+    """The timings, and for ResNet-50 the planned memory."""
+    noise = mx.nd.array(
+        np.random.default_rng(0).standard_normal(work.shape, "float32"), dtype=work.dtype
+    )
+    count = SIDE_BY_SIDE if work.group == "pattern" else 1
+    inputs = [noise.copy() for _ in range(count * (2 if "addition" in work.label else 1))]
+    for x in inputs if work.group == "pattern" else ():
+        x.attach_grad()
+    variants = ["plain", "ours", "control", "unfused"]
+    variants += ["GluonCV"] * (work.has_peers and bool(gluoncv_dropblock(work.dtype)))
+    made = {variant: contestants_of(work, variant, inputs) for variant in variants}
+    timings: Timings = {}
+    for kind in made["plain"][0]:
+        entered = {
+            f"{variant} {kind}": Contestant(sweeps[kind], count)
+            for variant, (sweeps, _) in made.items()
+            if kind in sweeps
+        }
+        timings.update(race(entered, mx.nd.waitall, **NETWORK_RACE))
+    check(work, made["ours"][1], NETWORK_RACE["rounds"])
+    planned = ("plain", "ours") if "ResNet-50" in work.label else ()
+    return timings, {name: planned_megabytes(work, made[name][1]) for name in planned}
+
+
+def main() -> None:
+    args, chosen = command.parse_arguments(__doc__, all_networks)
+    rows = []
+    with mx.Context(args.device) as ctx:
+        for work in tqdm(chosen, unit="network"):
+            timings, planned = measure(work)
+            rows.append({**dataclasses.asdict(work), "timings": timings, "planned": planned})
+            gc.collect()
+            mx.nd.waitall()
+            ctx.empty_cache()
+    results = {
+        "device": args.device,
+        "hardware": command.describe_hardware(args.device),
+        "versions": {"MXNet": mx.__version__},
+        "rows": rows,
+    }
+    command.add_torch_peers(results, [row for row in rows if row["has_peers"]], args.torch_python)
+    setting = "GPU" if args.device == "gpu" else f"CPU, {os.environ['OMP_NUM_THREADS']} threads"
+    file = args.output / "speed-networks.json"
+    runs = json.loads(file.read_text()) if file.exists() else {}
+    runs[setting + ", portable path" * bool(WHY_PORTABLE)] = results
+    file.write_text(json.dumps(runs) + "\n")
+    print(networks_report.write(runs, args.output))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Turns whole networks' results into a page and a chart. Run it on their JSON file to redraw."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from report import Row, median, ratio, table
+from workloads import label
+
+# Each with the plain net of its own framework.
+PEERS = {"GluonCV": "plain", "timm": "PyTorch", "torchvision": "PyTorch"}
+
+
+def over_plain(row: Row, variant: str, kind: str) -> float | None:
+    name, plain = f"{variant} {kind}", f"{PEERS.get(variant, 'plain')} {kind}"
+    return ratio(row, name, plain) if name in row["timings"] else None
+
+
+def section(setting: str, run: dict[str, Any]) -> str:
+    variants = ["ours", "control", "unfused"]
+    variants += [
+        name for name in PEERS if any(over_plain(row, name, "training") for row in run["rows"])
+    ]
+    lines = []
+    for row in run["rows"]:
+        for kind in ("training", "prediction"):
+            if not over_plain(row, "ours", kind):
+                continue
+            ratios = [over_plain(row, variant, kind) for variant in variants]
+            planned = row["planned"] if kind == "training" else None
+            lines.append(
+                [
+                    f"{row['label']}, {label(row['shape'])}, {row['dtype']}",
+                    kind,
+                    f"{median(row, f'plain {kind}') / 1e3:.4g}",
+                    *(f"{each:.3f}" if each else "" for each in ratios),
+                    f"{planned['ours'] / planned['plain']:.3f}" if planned else "",
+                ]
+            )
+    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
+    header = ["net and input", "step", "plain, ms", *variants, "planned memory"]
+    return table(setting, f"{run['hardware']}; {versions}.", header, lines)
+
+
+def draw(runs: dict[str, Any], path: Path) -> None:
+    """A panel for each of the full registration's rows that has peers."""
+    panels = [
+        (setting, run, row)
+        for setting, run in runs.items()
+        for row in run["rows"]
+        if row["has_peers"] and "portable" not in setting
+    ]
+    figure = Figure(figsize=(9, 2.3 * max((len(panels) + 1) // 2, 1) + 0.3), layout="constrained")
+    figure.suptitle("A training step of ResNet-50 with DropBlock, over the same net without")
+    for index, (setting, run, row) in enumerate(panels):
+        axis = figure.add_subplot((len(panels) + 1) // 2, 2, index + 1)
+        names = {
+            "control": "a second plain net",
+            "ours": "mxnet_dropblock",
+            **{n: n for n in PEERS},
+        }
+        ratios = {shown: over_plain(row, name, "training") for name, shown in names.items()}
+        ratios = {name: value for name, value in ratios.items() if value}
+        colors = ["0.3", "tab:red", *["0.7"] * len(PEERS)]
+        bars = axis.barh(list(ratios), list(ratios.values()), color=colors[: len(ratios)])
+        axis.bar_label(bars, fmt="%.2f", padding=3)
+        axis.axvline(1, color="0.3", linewidth=0.5)
+        where = run["hardware"].partition(",")[0] if run["device"] == "gpu" else setting
+        axis.set(title=f"{where}, {row['dtype']}", xlim=(0, 1.2 * max(ratios.values())))
+        axis.invert_yaxis()
+        axis.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
+def write(runs: dict[str, Any], folder: Path) -> str:
+    """Write the page and the chart, and return the page."""
+    runs = dict(sorted(runs.items(), key=lambda item: (item[1]["device"] != "gpu", item[0])))
+    text = (
+        "# Speed of whole networks\n\n"
+        "Time over that of the same net without DropBlock. *Control* is a second plain net,\n"
+        "and so shows the noise. Written by `make bench-networks`;\n"
+        "[performance.md](performance.md) gives the method.\n\n"
+        "![A training step beside the peers](speed-networks.png)\n\n"
+    )
+    text = (text + "".join(section(*item) for item in runs.items())).rstrip() + "\n"
+    (folder / "speed-networks.md").write_text(text, encoding="utf-8")
+    draw(runs, folder / "speed-networks.png")
+    return text
+
+
+if __name__ == "__main__":
+    source = Path(sys.argv[1])
+    write(json.loads(source.read_text()), source.parent)
