@@ -32,8 +32,8 @@ def _can_fuse(node: Node) -> bool:
     if not node.schema or not node.schema.can_be_layer or (WHY_PORTABLE and not node.is_portable):
         return False
     is_simple = len(node.schema.visible_outputs(node.attrs)) == 1
-    is_wanted = MARK in node.attrs or _is_wanted(node.record)
-    return is_wanted and is_simple and not node.argument("use_counter")
+    has_usual_inputs = node.argument("auxiliary_rate") and not node.argument("use_counter")
+    return is_simple and has_usual_inputs and (MARK in node.attrs or _is_wanted(node.record))
 
 
 def _fuse(pattern: Pattern) -> Node:
@@ -47,8 +47,6 @@ def _fuse(pattern: Pattern) -> Node:
         for key, text in layer.attrs.items() if layer else ():
             if key in DROPBLOCK.arguments or key in _HIDDEN:
                 attrs[f"{side}.{key}"] = text
-        if layer and not layer.argument("auxiliary_rate"):
-            attrs["auxiliary_rate"] = "False"
     last.op, last.attrs, last.inputs = OPERATOR, attrs, inputs
     return last
 

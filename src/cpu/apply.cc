@@ -24,7 +24,7 @@ void AdviseHugePages(void* out, size_t bytes) {
 }
 
 void Apply(const MaskState& state, const ApplyParams& params, void*) {
-  if (params.source != StateSource::kStored) SettleState(state, params.source, params.order);
+  const MaskInOrder mask(state, params.source, params.order);
   const bool identity = state.IsIdentity();
   const size_t size = SizeOf(params.dtype);
   if (params.in != params.out) AdviseHugePages(params.out, state.cells * size);
@@ -36,16 +36,17 @@ void Apply(const MaskState& state, const ApplyParams& params, void*) {
     });
   }
   const Kernels& kernels = ChosenKernels();
-  const MaskInOrder mask = identity ? MaskInOrder() : MaskInOrder(state, params.order);
   const bool bypass_cache = params.in != params.out && state.cells * size >= kBypassCacheBytes;
-  SplitCells(state.cells, [&](uint32_t begin, uint32_t end) {
+  const auto work = [&](uint32_t begin, uint32_t end) {
+    mask.Finish(begin, end);
     for (uint32_t group = state.group_cells.Divide(begin); begin < end; ++group) {
       const uint32_t stop = Min(end, (group + 1) * state.group_cells.value);
       kernels.apply(
           {params, mask.Bits(), identity ? 1 : state.Scales()[group], begin, stop, bypass_cache});
       begin = stop;
     }
-  });
+  };
+  SplitCells(state.cells, work, MaskInOrder::Granule(params.order));
 }
 
 void Unpack(const MaskState& state, DType dtype, void* out, void*) {

@@ -7,51 +7,53 @@
 namespace dropblock::cpu {
 namespace {
 
+using Masks = MaskInOrder[kMostTerms];
+
 // Runs `kernel` on all cells, in ranges over which no term's scale changes.
 template <typename Params>
-void RunInRanges(const FusedRange<Params>& whole, void (*kernel)(const FusedRange<Params>&)) {
-  SplitCells(whole.params.terms[0].state.cells, [&](uint32_t begin, uint32_t end) {
-    FusedRange<Params> range = whole;
-    for (range.begin = begin; range.begin < end; range.begin = range.end) {
+void RunInRanges(const Params& params, const Masks& masks,
+                 void (*kernel)(const FusedRange<Params>&)) {
+  const auto work = [&](uint32_t begin, uint32_t end) {
+    FusedRange<Params> range{params, {masks[0].Bits(), masks[1].Bits()}, {}, begin, end};
+    for (const MaskInOrder& mask : masks) mask.Finish(begin, end);
+    for (; range.begin < end; range.begin = range.end) {
       range.end = end;
-      for (int term = 0; term < whole.params.count; ++term) {
-        const MaskState& state = whole.params.terms[term].state;
+      for (int term = 0; term < params.count; ++term) {
+        const MaskState& state = params.terms[term].state;
         const uint32_t group = state.group_cells.Divide(range.begin);
         range.scales[term] = state.IsIdentity() ? 1 : state.Scales()[group];
         range.end = Min(range.end, (group + 1) * state.group_cells.value);
       }
       kernel(range);
     }
-  });
+  };
+  SplitCells(params.terms[0].state.cells, work, MaskInOrder::Granule(params.order));
 }
 
 }  // namespace
 
 void FusedForward(const FusedForwardParams& params, void*) {
-  ForwardRange whole{params, {}, {}, 0, 0};
+  Masks masks;
   bool in_place = false;
   for (int term = 0; term < params.count; ++term) {
     const auto& [in, state, source] = params.terms[term];
-    SettleState(state, source, params.order);
-    if (!state.IsIdentity()) whole.masks[term] = reinterpret_cast<const uint8_t*>(state.mask);
+    masks[term] = MaskInOrder(state, source, params.order);
     in_place = in_place || in == params.out;
   }
   if (!in_place) AdviseHugePages(params.out, params.terms[0].state.cells * SizeOf(params.dtype));
-  RunInRanges(whole, ChosenKernels().fused_forward);
+  RunInRanges(params, masks, ChosenKernels().fused_forward);
 }
 
 void FusedBackward(const FusedBackwardParams& params, void*) {
-  BackwardRange whole{params, {}, {}, 0, 0};
-  MaskInOrder masks[kMostTerms];
+  Masks masks;
   for (int term = 0; term < params.count; ++term) {
     const auto& [out, state, accumulate] = params.terms[term];
-    if (params.relu || !state.IsIdentity()) masks[term] = MaskInOrder(state, params.order);
-    whole.masks[term] = masks[term].Bits();
+    masks[term] = MaskInOrder(state, StateSource::kStored, params.order, params.relu);
     if (!accumulate && out != params.in && out != params.addend) {
       AdviseHugePages(out, state.cells * SizeOf(params.dtype));
     }
   }
-  RunInRanges(whole, ChosenKernels().fused_backward);
+  RunInRanges(params, masks, ChosenKernels().fused_backward);
 }
 
 }  // namespace dropblock::cpu

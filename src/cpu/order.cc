@@ -1,5 +1,7 @@
 #include "cpu/order.h"
 
+#include <utility>
+
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 
@@ -30,27 +32,38 @@ std::shared_ptr<float[]> CopyInOrder(const float* plain, uint32_t cells, CellOrd
   return copy;
 }
 
-void SettleState(const MaskState& state, StateSource source, CellOrder order) {
+MaskInOrder::MaskInOrder(const MaskState& state, StateSource source, CellOrder order,
+                         bool identity_has_mask)
+    : order_(order) {
+  const bool is_forward = source != StateSource::kStored;
   if (source == StateSource::kNone) state.Scales()[0] = kIdentity;
-  if (!state.IsIdentity() && order.channel_block > 1) {
-    state.ChannelBlock() = 1;
-    memcpy(state.mask, MaskInOrder(state, order).Bits(), 4 * size_t{CeilDiv(state.cells, 32u)});
-  }
-  state.ChannelBlock() = order.channel_block;
-}
-
-MaskInOrder::MaskInOrder(const MaskState& state, CellOrder order) : words_(state.mask) {
-  const uint64_t stored = state.ChannelBlock();
+  if (is_forward) state.ChannelBlock() = order.channel_block;
+  if (state.IsIdentity() && !identity_has_mask) return;
+  words_ = state.mask;
+  const uint32_t stored = is_forward ? 1 : state.ChannelBlock();
   if (stored == order.channel_block) return;
-  if (stored > 1) Transpose(state.cells, order.plane_cells, stored);
-  if (order.channel_block > 1) Transpose(state.cells, order.channel_block, order.plane_cells);
+
+  const auto allocate = [&](std::unique_ptr<uint32_t[]>& copy) {
+    copy.reset(new uint32_t[MaskState::MaskWords(state.cells) + 2]);  // see TransposeBits
+    return copy.get();
+  };
+  if (is_forward) {
+    plain_ = static_cast<uint32_t*>(
+        memcpy(allocate(plain_copy_), state.mask, MaskState::MaskBytes(state.cells)));
+    return;
+  }
+  if (stored > 1) {
+    words_ = allocate(plain_copy_);
+    TransposeBits(state.mask, words_, state.cells, order.plane_cells, stored);
+  }
+  if (order.channel_block > 1) plain_ = std::exchange(words_, allocate(ordered_copy_));
 }
 
-void MaskInOrder::Transpose(uint32_t cells, uint32_t channels, uint32_t plane_cells) {
-  std::unique_ptr<uint32_t[]> result(new uint32_t[MaskState::MaskWords(cells) + 2]);
-  TransposeBits(words_, result.get(), cells, channels, plane_cells);
-  copy_ = std::move(result);
-  words_ = copy_.get();
+void MaskInOrder::Finish(uint32_t begin, uint32_t end) const {
+  if (!plain_) return;
+  const uint32_t block = order_.channel_block;
+  ChosenKernels().transpose({reinterpret_cast<const uint8_t*>(plain_), words_, block,
+                             order_.plane_cells, begin / block, end / block});
 }
 
 }  // namespace dropblock::cpu

@@ -3,6 +3,8 @@
 
 #include <omp.h>
 
+#include <numeric>
+
 #include "core/arithmetic.h"
 
 namespace dropblock::cpu {
@@ -29,14 +31,15 @@ void InParallel(uint32_t parts, Work work) {
   for (uint32_t part = 0; part < parts; ++part) work(part);
 }
 
-// Calls `work(begin, end)` on each thread's part of the cells.
+// Calls `work(begin, end)` on each thread's part of the cells, which begins at a multiple of
+// `granule`.
 template <typename Work>
-void SplitCells(uint32_t cells, Work work) {
-  const uint32_t threads = ThreadsFor(cells);
+void SplitCells(uint32_t cells, Work work, uint64_t granule = 1) {
   // 512 cells are a cache line of the mask, so no two threads touch one line of any array.
-  const uint32_t size = CeilDiv(cells, 512 * threads) * 512;
-  InParallel(CeilDiv(cells, size),
-             [&](uint32_t part) { work(part * size, Min(cells, (part + 1) * size)); });
+  granule = std::lcm(granule, 512);
+  const uint64_t size = CeilDiv<uint64_t>(cells, granule * ThreadsFor(cells)) * granule;
+  InParallel(CeilDiv<uint64_t>(cells, size),
+             [&](uint32_t part) { work(part * size, Min<uint64_t>(cells, (part + 1) * size)); });
 }
 
 }  // namespace dropblock::cpu

@@ -68,6 +68,23 @@ def test_a_training_step_is_the_same(ctx, monkeypatch, version, unit, shortcuts)
         np.testing.assert_allclose(fused, unfused, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.one_path
+def test_a_resnet_under_amp_is_fused_whole():
+    printed = run_script(
+        """
+        from mxnet.contrib import amp
+        from support.nets import count_nodes
+        amp.init()
+        for version in (1, 2):
+            net = mx.gluon.model_zoo.vision.get_resnet(version, 50)
+            mxnet_dropblock.add_dropblock(net)
+            symbol = net(mx.sym.var("data"))
+            print("amp_cast" in symbol.tojson(), *count_nodes(symbol))
+        """
+    )
+    assert printed.split() == ["True", "27", "0"] * 2
+
+
 def by_hand():
     return chain(nn.Conv2D(4, 1), nn.Activation("relu"), DropBlock(0.3, 3), nn.Conv2D(4, 1))
 

@@ -39,6 +39,20 @@ def test_the_mask_is_that_of_any_layout(shape, options, data_too, gradient_too):
         assert_same_bits(actual, reference.apply(given, kept, **options))
 
 
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_the_gradient_of_a_global_pooling_has_channels_last(shape):
+    options, cells = {"p": 0.2, "block_size": 2, "seed": 3}, np.prod(shape[2:])
+    head = noise((*shape[:2], *[1] * (len(shape) - 2)), seed=1)
+
+    def function(x):
+        y = mx.nd.GPUDropblock(reordered(mx.nd, x, shape), **options)
+        return mx.nd.Pooling(y, pool_type="avg", global_pool=True)
+
+    spread = np.broadcast_to(head / cells, shape).astype("float32")
+    expected = reference.apply(spread, reference.mask(shape, **options), **options)
+    np.testing.assert_allclose(differentiate(function, noise(shape), head)[1], expected, rtol=1e-6)
+
+
 def test_masks_as_values_and_slices():
     shape, options = SHAPES[1], {"p": 0.2, "block_size": 2, "seed": 3}
     data, kept = noise(shape), reference.mask(shape, **options)

@@ -1,6 +1,8 @@
 """The benchmark runs and reports. Its times are not judged here."""
 
 import json
+import re
+import shutil
 
 import pytest
 
@@ -21,6 +23,21 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
     assert (tmp_path / f"speed-{device}.png").read_bytes().startswith(b"\x89PNG")
     rows = json.loads((tmp_path / f"speed-{device}.json").read_text())["rows"]
     assert all(0 < low <= mid <= high for row in rows for low, mid, high in row["timings"].values())
+
+
+@pytest.mark.one_path
+def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
+    shutil.copy(ROOT / "docs/speed-networks.json", tmp_path)
+    only = "eight|addition.*float16"
+    run_python(
+        *(ROOT / "benchmarks/networks.py", "--device", ctx.device_type, "--output", tmp_path),
+        *("--shrink", 16, "--only", only, "--torch-python", ""),
+    )
+    runs = json.loads((tmp_path / "speed-networks.json").read_text())
+    (row,) = min((run["rows"] for run in runs.values()), key=len)
+    assert re.search(only, f"{row['label']} {row['dtype']}") and len(runs) > 1
+    assert row["label"] in (tmp_path / "speed-networks.md").read_text(encoding="utf-8")
+    assert (tmp_path / "speed-networks.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow

@@ -59,14 +59,16 @@ uint32_t ChannelBlockOf(const NDArray& array) {
       layout.blocks > 1 || (layout.blocks == 1 && layout.block_axes[0] != 1)) {
     return 0;
   }
-  const int64_t block = layout.blocks ? layout.block_sizes[0] : sizes[1];
+  // With the blocks of a cell side by side, as a pooling leaves its gradient, channels come last.
+  const int64_t inner = layout.blocks ? layout.block_sizes[0] : 1;
+  const int64_t block = layout.strides[1] == inner ? sizes[1] : inner;
   int64_t stride = block;
   for (int axis = layout.ndim - 1; axis >= 0; --axis) {
     const int64_t size = axis == 1 ? sizes[1] / block : sizes[axis];
     if (size > 1 && layout.strides[axis] != stride) return 0;
     stride *= size;
   }
-  return layout.blocks || layout.strides[1] == 1 ? block : 0;
+  return block;
 }
 
 // False for a view, which cannot have a layout of its own.
