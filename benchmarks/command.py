@@ -62,8 +62,11 @@ def _describe_device(device: str) -> str:
     )
 
 
-def describe_hardware(device: str) -> str:
-    return _describe_device(device) + ", on the portable path" * bool(WHY_PORTABLE)
+def results_of(device: str, rows: list[Any]) -> dict[str, Any]:
+    """The rows, with what they were measured on."""
+    hardware = _describe_device(device) + ", on the portable path" * bool(WHY_PORTABLE)
+    versions = {"MXNet": mx.__version__}
+    return {"device": device, "hardware": hardware, "versions": versions, "rows": rows}
 
 
 def add_torch_peers(results: dict[str, Any], rows: list[Any], python: str) -> None:

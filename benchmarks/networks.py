@@ -73,9 +73,8 @@ def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
     """Make each layer run GluonCV's code, which must be told its map's shape."""
     net(x)
     for layer in dropblock_layers(net):
-        layer.hybrid_forward = kind(
-            layer.p, layer.block_size, *layer._record.last_shape()[1:]
-        ).hybrid_forward
+        peer = kind(layer.p, layer.block_size, *layer._record.last_shape()[1:])
+        layer.hybrid_forward = peer.hybrid_forward
 
 
 def check(work: Network, net: Any, steps: int) -> None:
@@ -84,9 +83,10 @@ def check(work: Network, net: Any, steps: int) -> None:
     assert counts and min(counts) >= steps, (work, counts)
 
 
-def contestants_of(
+def steps_of(
     work: Network, variant: str, inputs: list[Any]
 ) -> tuple[dict[str, Callable[[], object]], Any]:
+    """A function for each kind of step, and the net that they run."""
     schedule = None if variant in ("plain", "control") else moving_schedule()
     net = make_net(work, schedule)
     net.cast(work.dtype)
@@ -97,11 +97,7 @@ def contestants_of(
     os.environ["MXNET_DROPBLOCK_FUSE"] = str(int(variant != "unfused"))
     with autograd.record():  # GluonCV's layer stays in the mode that it was traced in
         outputs = net(*inputs)
-    heads = (
-        [y.detach().copy() for y in outputs]
-        if work.group == "pattern"
-        else mx.nd.ones_like(outputs)
-    )
+    heads = [y.detach().copy() for y in (outputs if work.group == "pattern" else [outputs])]
     del outputs
 
     def train() -> None:
@@ -134,7 +130,7 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
         x.attach_grad()
     variants = ["plain", "ours", "control", "unfused"]
     variants += ["GluonCV"] * (work.has_peers and bool(gluoncv_dropblock(work.dtype)))
-    made = {variant: contestants_of(work, variant, inputs) for variant in variants}
+    made = {variant: steps_of(work, variant, inputs) for variant in variants}
     timings: Timings = {}
     for kind in made["plain"][0]:
         entered = {
@@ -158,12 +154,7 @@ def main() -> None:
             gc.collect()
             mx.nd.waitall()
             ctx.empty_cache()
-    results = {
-        "device": args.device,
-        "hardware": command.describe_hardware(args.device),
-        "versions": {"MXNet": mx.__version__},
-        "rows": rows,
-    }
+    results = command.results_of(args.device, rows)
     command.add_torch_peers(results, [row for row in rows if row["has_peers"]], args.torch_python)
     setting = "GPU" if args.device == "gpu" else f"CPU, {os.environ['OMP_NUM_THREADS']} threads"
     file = args.output / "speed-networks.json"

@@ -35,13 +35,7 @@ def main() -> None:
         mxnet_side.allocate.cache_clear()
         mx.nd.waitall()
         ctx.empty_cache()
-    results = {
-        "device": args.device,
-        "hardware": command.describe_hardware(args.device),
-        "versions": {"MXNet": mx.__version__},
-        "rows": rows,
-        "schedule_steps": steps,
-    }
+    results = {**command.results_of(args.device, rows), "schedule_steps": steps}
     peers = [row for row in rows if row["group"] == "peers"]
     command.add_torch_peers(results, peers, args.torch_python)
     (args.output / f"speed-{args.device}.json").write_text(json.dumps(results))

@@ -12,7 +12,7 @@ from .._ops import portable
 from .._runtime import records, symbols
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
-from . import portable_form
+from . import casts, portable_form
 from .graph import Graph, Node, Output
 from .patterns import Pattern, Uses, find_patterns
 
@@ -74,6 +74,7 @@ def _fuse_in(graph: Graph) -> bool:
         portable_form.make_full(layer)
         if WHY_PORTABLE:
             layer.attrs["__salt__"] = str(index)
+    casts.remove_idle_casts(graph, layers)
     fused = list(map(_fuse, find_patterns(graph, layers)))
     if WHY_PORTABLE and layers:
         _make_portable(graph, [node for node in graph.nodes() if node in layers or node in fused])

@@ -7,6 +7,10 @@
 
 namespace dropblock::cuda {
 
+__device__ __forceinline__ uint8_t* BytesOf(const MaskState& state) {
+  return reinterpret_cast<uint8_t*>(state.mask);
+}
+
 // What a state does to one vector. Bit 0 of `kept` is for its first cell.
 template <typename T>
 struct Factor {
@@ -18,10 +22,10 @@ struct Factor {
                                               bool identity_has_mask) {
     const double first = is_filled ? state.Scales()[0] : kIdentity;
     const bool drops = IsScale(first);
-    const uint32_t word = drops || identity_has_mask ? state.mask[cell / 32] : ~0u;
+    const uint32_t byte = drops || identity_has_mask ? BytesOf(state)[cell / 8] : ~0u;
     const double* own = state.Scales() + state.group_cells.Divide(cell);
     const double scale = drops && !state.HasOneScale() ? *own : first;
-    return {drops ? Wide<T>(scale) : 1, word >> cell % 32};
+    return {drops ? Wide<T>(scale) : 1, byte >> cell % 8};
   }
 
   __device__ __forceinline__ Wide<T> Times(Wide<T> value, int k) const {
@@ -40,7 +44,7 @@ __device__ __forceinline__ void StoreBits(const MaskState& state, uint32_t cell,
   for (int lanes = 1; kWidth > 1 && lanes * kWidth < 8; lanes *= 2) {
     byte |= __shfl_xor_sync(~0u, byte, lanes);
   }
-  if (cell % 8 == 0 && cell < state.cells) reinterpret_cast<uint8_t*>(state.mask)[cell / 8] = byte;
+  if (cell % 8 == 0 && cell < state.cells) BytesOf(state)[cell / 8] = byte;
 }
 
 // This thread's vector number `i`.

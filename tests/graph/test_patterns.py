@@ -1,6 +1,7 @@
 """A fused graph against the same graph unfused."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 from mxnet_dropblock import DropBlock, LinearSchedule, dropblock_layers, fuse_dropblock
 
@@ -10,11 +11,20 @@ import pytest
 from mxnet import autograd, gluon
 
 from support.helpers import DTYPES, array, assert_same_bits, noise
-from support.nets import count_nodes
+from support.nets import chain, count_nodes
 
 SHAPE = (3, 16, 6, 7)
 STATIC = {"static_alloc": True, "static_shape": True}
 relu = mx.sym.relu
+
+
+def cast(x):
+    return mx.sym.Cast(x * 2, "float32")
+
+
+def amp_sum(*operands):
+    return mx.sym.elemwise_add(*mx.sym.amp_multicast(*operands, num_outputs=2))
+
 
 # Each with the number of fused nodes, and of layers left alone. `d` and `e` are layers.
 FORMS = {
@@ -35,6 +45,8 @@ FORMS = {
     "three gradients": (lambda d, e, a, b: [d(a) + mx.sym.flip(a, 3), a * 2, b * 2], 0, 1),
     "ten gradients": (lambda d, e, a, b: [relu(d(a)) for _ in range(10)] + [e(a) + b], 10, 1),
     "broadcast": (lambda d, e, a, b: [mx.sym.broadcast_add(d(a), b)], 0, 1),
+    "idle casts": (lambda d, e, a, b: [amp_sum(d(cast(a)), e(cast(b)))], 1, 0),
+    "casts that may count": (lambda d, e, a, b: [amp_sum(d(cast(a)), e(b))], 0, 2),
     "tanh": (lambda d, e, a, b: [d(mx.sym.Activation(a * 2, "tanh")), b * 2], 0, 1),
 }
 
@@ -208,6 +220,22 @@ def test_assignments_while_running(ctx, flags):
 
     make = lambda: two_layers(FORMS["both and relu"][0])  # noqa: E731
     assert assert_fusing_changes_nothing(make, operands(), flags, run) == (1, 0)
+
+
+def test_layers_that_first_ran_in_different_threads(ctx):
+    """Each thread orders its own calls, and the fused node must still see both layers' changes."""
+    net = fuse_dropblock(two_layers(FORMS["both"][0], normalize="none"))
+    ones = mx.nd.ones(SHAPE)
+    alone = mx.nd.CachedOp(chain(net.layers[1])(mx.sym.var("data")), list(STATIC.items()))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(alone, ones).result()
+    net.hybridize(**STATIC)
+    outputs = []
+    for step in range(40):
+        net.layers[0].p, net.layers[1].p = step % 2, step // 2 % 2
+        with autograd.train_mode():
+            outputs.append(net(ones, 2 * ones)[0].copy())
+    assert [np.unique(y.asnumpy()).tolist() for y in outputs] == [[3], [2], [1], [0]] * 10
 
 
 @pytest.mark.parametrize("mode", ["training", "always"])

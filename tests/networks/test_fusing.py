@@ -79,10 +79,21 @@ def test_a_resnet_under_amp_is_fused_whole():
             net = mx.gluon.model_zoo.vision.get_resnet(version, 50)
             mxnet_dropblock.add_dropblock(net)
             symbol = net(mx.sym.var("data"))
-            print("amp_cast" in symbol.tojson(), *count_nodes(symbol))
+            print("amp_multicast" in symbol.tojson(remove_amp_cast=False), *count_nodes(symbol))
         """
     )
     assert printed.split() == ["True", "27", "0"] * 2
+
+
+def test_onednns_own_fusion_comes_first():
+    net, x = small_resnet(1, "Bottleneck"), array(IMAGES)
+    add_dropblock(net)
+    net.initialize()
+    expected = net(x).asnumpy()
+    net.optimize_for(x, backend="MKLDNN")
+    graph = net._cached_graph[1]
+    assert "_sg_mkldnn_conv" in graph.tojson() and count_nodes(graph)[0] == 4
+    np.testing.assert_allclose(net(x).asnumpy(), expected, rtol=1e-4, atol=1e-7)
 
 
 def by_hand():
