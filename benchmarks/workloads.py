@@ -131,7 +131,7 @@ def all_networks(device: str, shrink: int = 1) -> list[Network]:
         return max(size // shrink, 1), *sample
 
     if device == "cpu":
-        images = batch(min(2 * int(os.environ["OMP_NUM_THREADS"]), 32), 3, 224, 224)
+        images = batch(min(2 * int(os.environ["OMP_NUM_THREADS"]), 16), 3, 224, 224)
         return [
             Network("network", "ResNet-50 v1", images, has_peers=True),
             Network("network", "ResNet-50 v2", images),

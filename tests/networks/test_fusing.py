@@ -61,9 +61,10 @@ def test_a_training_step_is_the_same(ctx, monkeypatch, version, unit, shortcuts)
         parameters = [each for each in net.collect_params().values() if each.grad_req != "null"]
         return [each.asnumpy() for each in (y, *(each.grad() for each in parameters))]
 
-    # cuDNN's gradients vary from run to run. A portable addition gives its neighbours plain arrays,
-    # for which oneDNN has other kernels.
-    tolerance = 1e-3 if ctx.device_type == "gpu" or WHY_PORTABLE else 0
+    # cuDNN's gradients vary from run to run. oneDNN picks kernels by layout, and a bare shortcut
+    # or the portable path can leave a tensor in another one than MXNet's addition does.
+    is_exact = ctx.device_type == "cpu" and shortcuts and not WHY_PORTABLE
+    tolerance = 0 if is_exact else 1e-3
     for fused, unfused in zip(step("1"), step("0")):
         np.testing.assert_allclose(fused, unfused, rtol=tolerance, atol=tolerance)
 

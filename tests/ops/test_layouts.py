@@ -40,7 +40,7 @@ def test_the_mask_is_that_of_any_layout(shape, options, data_too, gradient_too):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_the_gradient_of_a_global_pooling_has_channels_last(shape):
+def test_the_gradient_of_a_global_pooling(shape):
     options, cells = {"p": 0.2, "block_size": 2, "seed": 3}, np.prod(shape[2:])
     head = noise((*shape[:2], *[1] * (len(shape) - 2)), seed=1)
 
@@ -67,6 +67,13 @@ def test_masks_as_values_and_slices():
         assert_same_bits(each.asnumpy(), expected)
     assert_same_bits(mx.nd.GPUDropblock(x[1:], **options).asnumpy(), data[1:])
     assert_same_bits(mx.nd.GPUDropblock(x, mode="always", out=x, **options).asnumpy(), expected)
+
+
+def test_an_output_that_numpy_shares_stays_plain():
+    shape, shared = SHAPES[1], np.zeros(SHAPES[1], "float32")
+    out = mx.nd.from_numpy(shared, zero_copy=True)
+    mx.nd.GPUDropblock(reordered(mx.nd, array(noise(shape)), shape), out=out).wait_to_read()
+    assert_same_bits(shared, noise(shape))
 
 
 class Unit(gluon.HybridBlock):

@@ -48,6 +48,9 @@ Array ArrayOf(const NDArray& array) {
 bool IsReordered(const NDArray& array) { return Mxnet().onednn.is_reordered(array.chunk.get()); }
 
 // As in CellOrder, for a whole array in nChw8c, nChw16c, nhwc or their like. Otherwise 0.
+//
+// With AVX-512, a global pooling's gradient has a cell's blocks side by side. Handing that on would
+// put BatchNorm on its slow reference kernel, so it does not count.
 uint32_t ChannelBlockOf(const NDArray& array) {
   if (!IsReordered(array)) return 1;
   const OneDnnLayout& layout = array.chunk->onednn->layout;
@@ -59,30 +62,34 @@ uint32_t ChannelBlockOf(const NDArray& array) {
       layout.blocks > 1 || (layout.blocks == 1 && layout.block_axes[0] != 1)) {
     return 0;
   }
-  // With the blocks of a cell side by side, as a pooling leaves its gradient, channels come last.
-  const int64_t inner = layout.blocks ? layout.block_sizes[0] : 1;
-  const int64_t block = layout.strides[1] == inner ? sizes[1] : inner;
+  const int64_t block = layout.blocks ? layout.block_sizes[0] : sizes[1];
   int64_t stride = block;
   for (int axis = layout.ndim - 1; axis >= 0; --axis) {
     const int64_t size = axis == 1 ? sizes[1] / block : sizes[axis];
     if (size > 1 && layout.strides[axis] != stride) return 0;
     stride *= size;
   }
-  return block;
+  return layout.blocks || layout.strides[1] == 1 ? block : 0;
 }
 
-// False for a view, which cannot have a layout of its own.
-bool SetLayout(const NDArray& array, const NDArray& like) {
+void SetLayout(const NDArray& array, const NDArray& like) {
   const auto& onednn = Mxnet().onednn;
   Mxnet().allocate(&array);
   const bool took_it = onednn.set_layout(&array, like.chunk->onednn->layout);
   onednn.submit(onednn.get_stream(), true);
-  return took_it;
+  if (!took_it) Refuse("out is a view of an array that has no memory yet");
 }
 
-// The input whose layout the call works in, which the outputs to overwrite then have. Null if the
-// call must be plain. Inputs that differ are settled as by MXNet's own additions, so the neighbours
-// run the same kernels: forward takes the first that is reordered, and backward none.
+// Only a graph's own array, or a new one, is given a layout. One that the user passed may be a
+// view, or share its memory with NumPy.
+bool CanHave(uint32_t block, const NDArray& output, Request request) {
+  if (request == Request::kNothing || ChannelBlockOf(output) == block) return true;
+  return request != Request::kAdd && (output.reuse || !output.chunk->data);
+}
+
+// The input whose layout the call works in, or null if it must be plain. Inputs that differ are
+// settled as by MXNet's own additions, so the neighbours run the same kernels: forward takes the
+// first that is reordered, and backward none.
 const NDArray* ChooseLayout(const Operator& op, const std::vector<NDArray>& inputs,
                             const std::vector<Request>& requests,
                             const std::vector<NDArray>& outputs) {
@@ -94,13 +101,7 @@ const NDArray* ChooseLayout(const Operator& op, const std::vector<NDArray>& inpu
   const uint32_t block = leader && op.TakesAnyOrder() ? ChannelBlockOf(*leader) : 0;
   if (block <= 1 || DType(leader->type) != DType::kFloat32) return nullptr;
   for (uint32_t i : IndicesOf(op.outputs, Role::kData)) {
-    const bool fits = requests[i] == Request::kWrite     ? SetLayout(outputs[i], *leader)
-                      : requests[i] == Request::kNothing ? true
-                      : requests[i] == Request::kAdd
-                          ? ChannelBlockOf(outputs[i]) == block
-                          // A graph's own array is never a view.
-                          : ChannelBlockOf(outputs[i]) == block || outputs[i].reuse;
-    if (!fits) return nullptr;
+    if (!CanHave(block, outputs[i], requests[i])) return nullptr;
   }
   return leader;
 }
@@ -153,9 +154,10 @@ Call CallOf(const Operator& op, const OpContext& context, const std::vector<NDAr
       call.copies.push_back(copy);
     }
   }
-  // The memory of an input that has just been copied.
-  for (size_t i = 0; leader && i < outputs.size(); ++i) {
-    if (requests[i] == Request::kWriteInPlace && ChannelBlockOf(outputs[i]) != call.channel_block) {
+  // This comes last, as an output may hold an input that had to be copied.
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (requests[i] != Request::kNothing &&
+        ChannelBlockOf(outputs[i]) != block_for(op.outputs[i])) {
       SetLayout(outputs[i], *leader);
     }
   }

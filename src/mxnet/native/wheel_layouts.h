@@ -245,7 +245,7 @@ struct Api {
     void (*make_plain)(Chunk*);
     // Constructs its result in `copy`, as the ABI has it.
     void (*copy_plain)(NDArray* copy, const NDArray*);
-    // Declares that the array will be written so. Null for a view, which is made plain.
+    // Declares that the array will be written so. Null for a view, which cannot be.
     void* (*set_layout)(const NDArray*, const OneDnnLayout&);
     // The thread's list of work, which also holds on to what `set_layout` has made until it is run.
     void* (*get_stream)();
