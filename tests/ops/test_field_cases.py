@@ -164,8 +164,8 @@ def test_backward_keeps_a_bit_per_cell(dtype):
     graph = internals[1].tojson().replace('"heads": [[1, 0, 0]]', '"heads": [[1, 1, 0]]')
     state = mx.sym.load_json(graph)
     ((size,),) = state.infer_shape(data=(128, 1024, 14, 14))[1]
-    assert state.infer_type()[1] == [np.uint8]
-    assert 0 <= size - 128 * 1024 * 14 * 14 / 8 < 200
+    assert state.infer_type()[1] == [np.int32]
+    assert 0 <= 4 * size - 128 * 1024 * 14 * 14 / 8 < 200
 
 
 @pytest.mark.native

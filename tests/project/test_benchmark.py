@@ -1,8 +1,6 @@
 """The benchmark runs and reports. Its times are not judged here."""
 
 import json
-import re
-import shutil
 
 import pytest
 
@@ -27,15 +25,17 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
 
 @pytest.mark.one_path
 def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
-    shutil.copy(ROOT / "docs/speed-networks.json", tmp_path)
+    earlier = json.loads((ROOT / "docs/speed-networks.json").read_text()).popitem()[1]
+    (tmp_path / "speed-networks.json").write_text(json.dumps({"earlier": earlier}))
     only = "eight|addition.*float16"
     run_python(
         *(ROOT / "benchmarks/networks.py", "--device", ctx.device_type, "--output", tmp_path),
         *("--shrink", 16, "--only", only, "--torch-python", ""),
     )
     runs = json.loads((tmp_path / "speed-networks.json").read_text())
-    (row,) = min((run["rows"] for run in runs.values()), key=len)
-    assert re.search(only, f"{row['label']} {row['dtype']}") and len(runs) > 1
+    assert runs.pop("earlier") == earlier
+    (row,) = runs.popitem()[1]["rows"]
+    assert all(0 < low <= mid <= high for low, mid, high in row["timings"].values())
     assert row["label"] in (tmp_path / "speed-networks.md").read_text(encoding="utf-8")
     assert (tmp_path / "speed-networks.png").read_bytes().startswith(b"\x89PNG")
 
