@@ -29,7 +29,7 @@ from mxnet import autograd, gluon
 from tqdm import tqdm
 
 from mxnet_side import gluoncv_dropblock, moving_schedule
-from timing import NETWORK_RACE, Contestant, Timings, race
+from timing import NETWORK_ROUND_SECONDS, SLOW_ROUNDS, Contestant, Timings, race
 from workloads import NETWORKS, Network, all_networks
 
 STATIC = {"static_alloc": True, "static_shape": True}
@@ -77,10 +77,10 @@ def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
         layer.hybrid_forward = peer.hybrid_forward
 
 
-def check(work: Network, net: Any, steps: int) -> None:
+def check(work: Network, net: Any) -> None:
     """Refuse to report the time of layers that did not drop."""
     counts = [sum(layer._record.progress.calls.values()) for layer in dropblock_layers(net)]
-    assert counts and min(counts) >= steps, (work, counts)
+    assert counts and min(counts) >= SLOW_ROUNDS, (work, counts)
 
 
 def steps_of(
@@ -138,8 +138,8 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
             for variant, (sweeps, _) in made.items()
             if kind in sweeps
         }
-        timings.update(race(entered, mx.nd.waitall, **NETWORK_RACE))
-    check(work, made["ours"][1], NETWORK_RACE["rounds"])
+        timings.update(race(entered, mx.nd.waitall, NETWORK_ROUND_SECONDS, work.rounds))
+    check(work, made["ours"][1])
     planned = ("plain", "ours") if "ResNet-50" in work.label else ()
     return timings, {name: planned_megabytes(work, made[name][1]) for name in planned}
 
@@ -155,11 +155,12 @@ def main() -> None:
             mx.nd.waitall()
             ctx.empty_cache()
     results = command.results_of(args.device, rows)
-    command.add_torch_peers(results, [row for row in rows if row["has_peers"]], args.torch_python)
     setting = "GPU" if args.device == "gpu" else f"CPU, {os.environ['OMP_NUM_THREADS']} threads"
     file = args.output / "speed-networks.json"
     runs = json.loads(file.read_text()) if file.exists() else {}
     runs[setting + ", portable path" * bool(WHY_PORTABLE)] = results
+    file.write_text(json.dumps(runs) + "\n")  # already now, in case PyTorch's part is cut short
+    command.add_torch_peers(results, [row for row in rows if row["has_peers"]], args.torch_python)
     file.write_text(json.dumps(runs) + "\n")
     print(networks_report.write(runs, args.output))
 

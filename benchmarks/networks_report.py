@@ -9,16 +9,21 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from report import Row, median, ratio, table
+from report import Row, table
 from workloads import label
 
 # Each with the plain net of its own framework.
 PEERS = {"GluonCV": "plain", "timm": "PyTorch", "torchvision": "PyTorch"}
 
 
+def time_of(row: Row, name: str) -> float:
+    """The lower quartile, since a disturbance only ever adds time."""
+    return row["timings"][name][0]
+
+
 def over_plain(row: Row, variant: str, kind: str) -> float | None:
     name, plain = f"{variant} {kind}", f"{PEERS.get(variant, 'plain')} {kind}"
-    return ratio(row, name, plain) if name in row["timings"] else None
+    return time_of(row, name) / time_of(row, plain) if name in row["timings"] else None
 
 
 def section(setting: str, run: dict[str, Any]) -> str:
@@ -37,7 +42,7 @@ def section(setting: str, run: dict[str, Any]) -> str:
                 [
                     f"{row['label']}, {label(row['shape'])}, {row['dtype']}",
                     kind,
-                    f"{median(row, f'plain {kind}') / 1e3:.4g}",
+                    f"{time_of(row, f'plain {kind}') / 1e3:.4g}",
                     *(f"{each:.3f}" if each else "" for each in ratios),
                     f"{planned['ours'] / planned['plain']:.3f}" if planned else "",
                 ]

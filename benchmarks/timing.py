@@ -14,7 +14,7 @@ Timings = Dict[str, Quartiles]
 ROUNDS = 7
 SLOW_ROUNDS, SLOW_FACTOR = 3, 40  # fewer rounds where one sweep is this many times too long
 ROUND_SECONDS = 0.012  # long enough that the first call's start and the last wait hardly count
-NETWORK_RACE = {"round_seconds": 0.1, "rounds": 11}  # whole networks differ by a percent or so
+NETWORK_ROUND_SECONDS = 0.1
 # Inputs and outputs together. Twice the largest cache measured on.
 WORKING_SET_BYTES = 512 << 20
 MOST_BUFFERS = 32

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import torch
 
-from timing import NETWORK_RACE, Contestant, Timings, count_buffers, race
+from timing import NETWORK_ROUND_SECONDS, Contestant, Timings, count_buffers, race
 
 Peer = Callable[[Any, float, int], Any]
 
@@ -79,7 +79,9 @@ def measure_resnet50(peers: dict[str, Peer], device: str, work: dict[str, Any]) 
 
     chosen = {"PyTorch": None, **{name: peers[name] for name in peers if "dropout" not in name}}
     contestants = {f"{name} training": step(peer) for name, peer in chosen.items()}
-    return race(contestants, getattr(torch, device).synchronize, **NETWORK_RACE)
+    return race(
+        contestants, getattr(torch, device).synchronize, NETWORK_ROUND_SECONDS, work["rounds"]
+    )
 
 
 def main() -> None:

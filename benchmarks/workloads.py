@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
@@ -64,6 +65,7 @@ class Network:
     dtype: str = "float32"
     block_size: int = 7
     has_peers: bool = False
+    rounds: int = 11
 
 
 def label(shape: tuple[int, ...]) -> str:
@@ -131,11 +133,14 @@ def all_networks(device: str, shrink: int = 1) -> list[Network]:
         return max(size // shrink, 1), *sample
 
     if device == "cpu":
-        images = batch(min(2 * int(os.environ["OMP_NUM_THREADS"]), 16), 3, 224, 224)
+        threads = min(int(os.environ["OMP_NUM_THREADS"]), 16)
+        images = batch(threads, 3, 224, 224)
+        # A few cores of a shared machine are disturbed far more than a whole one is.
+        network = functools.partial(Network, "network", rounds=max(90 // threads // shrink, 11))
         return [
-            Network("network", "ResNet-50 v1", images, has_peers=True),
-            Network("network", "ResNet-50 v2", images),
-            Network("network", "eight convolutions", batch(16, 64, 14, 14), block_size=3),
+            network("ResNet-50 v1", images, has_peers=True),
+            network("ResNet-50 v2", images),
+            network("eight convolutions", batch(16, 64, 14, 14), block_size=3),
         ]
     networks = [
         Network("network", name, batch(128, 3, 224, 224), dtype, has_peers=name.endswith("v1"))
