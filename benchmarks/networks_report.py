@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from report import Row, table
+from report import Row, draw_bars, table
 from workloads import label
 
 # Each with the plain net of its own framework.
@@ -71,14 +71,10 @@ def draw(runs: dict[str, Any], path: Path) -> None:
         }
         ratios = {shown: over_plain(row, name, "training") for name, shown in names.items()}
         ratios = {name: value for name, value in ratios.items() if value}
-        colors = ["0.3", "tab:red", *["0.7"] * len(PEERS)]
-        bars = axis.barh(list(ratios), list(ratios.values()), color=colors[: len(ratios)])
-        axis.bar_label(bars, fmt="%.2f", padding=3)
+        draw_bars(axis, ratios, ".2f")
         axis.axvline(1, color="0.3", linewidth=0.5)
         where = run["hardware"].partition(",")[0] if run["device"] == "gpu" else setting
         axis.set(title=f"{where}, {row['dtype']}", xlim=(0, 1.2 * max(ratios.values())))
-        axis.invert_yaxis()
-        axis.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
 

@@ -247,6 +247,15 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
     return "".join(parts).rstrip() + "\n"
 
 
+def draw_bars(axis: Any, values: dict[str, float], number_format: str) -> None:
+    """From the top: the baseline, ours, and then the peers."""
+    colors = ["0.3", "tab:red", *["0.7"] * (len(values) - 2)]
+    bars = axis.barh(list(values), list(values.values()), color=colors)
+    axis.bar_label(bars, [format(value, number_format) for value in values.values()], padding=3)
+    axis.invert_yaxis()
+    axis.spines[["top", "right"]].set_visible(False)
+
+
 def draw(rows: list[Row], hardware: str, path: Path) -> None:
     rows = [row for row in rows if row["label"] == rows[min(1, len(rows) - 1)]["label"]]
     figure = Figure(figsize=(9, 3), layout="constrained")
@@ -259,12 +268,8 @@ def draw(rows: list[Row], hardware: str, path: Path) -> None:
         for peer in PEERS:
             if f"{peer} both" in row["timings"]:
                 times["MXNet Dropout" if peer == "Dropout" else peer] = median(row, f"{peer} both")
-        colors = ["0.3", "tab:red", *["0.7"] * len(PEERS)]
-        bars = axis.barh(list(times), list(times.values()), color=colors[: len(times)])
-        axis.bar_label(bars, [f"{time:,.0f}" for time in times.values()], padding=3)
+        draw_bars(axis, times, ",.0f")
         axis.set(title=describe(row), xlabel="µs", xlim=(0, 1.25 * max(times.values())))
-        axis.invert_yaxis()
-        axis.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
 

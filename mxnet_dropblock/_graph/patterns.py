@@ -125,9 +125,10 @@ class _Matcher:
         if record and any(node.record is record for node in before.dropblock_nodes()):
             return False
         # A tensor's gradients would be summed in another order, which rounds alike only for two.
+        if self._uses.count(term.data) <= 2:
+            return True
         read = [rhs, *(each for node in before.nodes() for each in node.inputs)]
-        tensor = self._uses.tensor
-        return self._uses.count(term.data) <= 2 or tensor(term.data) not in map(tensor, read)
+        return self._uses.tensor(term.data) not in map(self._uses.tensor, read)
 
 
 def _can_be_one(nodes: list[Node]) -> bool:
