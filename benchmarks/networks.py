@@ -23,11 +23,11 @@ from mxnet_dropblock import DropBlock, add_dropblock, dropblock_layers, fuse_dro
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
-import networks_report
 import numpy as np
 from mxnet import autograd, gluon
 from tqdm import tqdm
 
+import networks_report
 from mxnet_side import gluoncv_dropblock, moving_schedule
 from timing import NETWORK_ROUND_SECONDS, SLOW_ROUNDS, Contestant, Timings, race
 from workloads import NETWORKS, Network, all_networks

@@ -25,7 +25,7 @@ struct Device {
     // Copies to the host, and waits for that.
     void (*fetch)(void* host, const void* from, size_t bytes, void* stream);
     void (*clear)(void* array, size_t bytes, void* stream);
-    // A zero in the host's memory, which the device's kernels can read and write too.
+    // A zero in the host's memory, which a GPU's kernels can read and write too. Null for the CPU.
     std::shared_ptr<uint64_t> (*new_count)();
   } memory;
 };

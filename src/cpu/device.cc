@@ -20,12 +20,10 @@ void Copy(void* to, const void* from, size_t bytes, void*) { memcpy(to, from, by
 
 void Clear(void* array, size_t bytes, void*) { memset(array, 0, bytes); }
 
-std::shared_ptr<uint64_t> NewCount() { return std::make_shared<uint64_t>(); }
-
 }  // namespace
 
 const Device kDevice{
-    Draw, Load, Apply, FusedForward, FusedBackward, Unpack, {Copy, Copy, Clear, NewCount}};
+    Draw, Load, Apply, FusedForward, FusedBackward, Unpack, {Copy, Copy, Clear, nullptr}};
 
 const Kernels& ChosenKernels() { return *chosen_kernels; }
 

@@ -9,12 +9,11 @@ namespace dropblock::cpu {
 
 void TransposeBits(const uint32_t* from, uint32_t* to, uint32_t cells, uint32_t channels,
                    uint32_t plane_cells) {
-  const uint32_t places = cells / channels, size = CeilDiv(places, 32 * ThreadsFor(cells)) * 32;
-  const Kernels& kernels = ChosenKernels();
-  InParallel(CeilDiv(places, size), [&](uint32_t part) {
-    kernels.transpose({reinterpret_cast<const uint8_t*>(from), to, channels, plane_cells,
-                       part * size, Min(places, (part + 1) * size)});
-  });
+  const auto transpose = [&](uint32_t begin, uint32_t end) {
+    ChosenKernels().transpose({reinterpret_cast<const uint8_t*>(from), to, channels, plane_cells,
+                               begin / channels, end / channels});
+  };
+  SplitCells(cells, transpose, uint64_t{32} * channels);
 }
 
 std::shared_ptr<float[]> CopyInOrder(const float* plain, uint32_t cells, CellOrder order) {
