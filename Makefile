@@ -13,7 +13,7 @@ PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 FUZZ_SECONDS ?= 300
 
 .PHONY: demo test test-portable test-slow test-install sanitize fuzz check format bench \
-    bench-networks clean
+    bench-networks zoo clean
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -73,6 +73,9 @@ bench: $(LIBRARY)
 bench-networks: $(LIBRARY)
 	$(BIN)/python benchmarks/networks.py $(ARGS)
 
+zoo: $(LIBRARY)
+	$(BIN)/python benchmarks/zoo.py $(ARGS)
+
 clean:
 	rm -rf .venv build *.egg-info $(LIBRARY)
 
@@ -83,7 +86,7 @@ clean:
 	$(BIN)/pip install --quiet --upgrade pip setuptools
 	@echo "Installing MXNet and building the operator, which takes a few minutes"
 	$(BIN)/pip install --quiet --editable ".[$(MXNET),examples,dev]"
-# GluonCV's models need none of that package's dependencies, which would pull in NumPy 2.
+# GluonCV's own list of dependencies would pull in NumPy 2.
 	$(BIN)/pip install --quiet --no-deps gluoncv==0.10.5.post0
 	touch $@ $(LIBRARY)
 

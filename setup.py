@@ -175,6 +175,7 @@ setup(
             "clang-format==19.1.7",
             "hypothesis",
             "mypy",
+            "portalocker",  # all that GluonCV needs beside the examples' packages
             "pytest",
             "pytest-xdist",
             "ruff==0.14.0",

@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 import mxnet as mx
 from mxnet.base import _LIB
+from mxnet.contrib import quantization
 from mxnet.gluon import Block, HybridBlock, ParameterDict, SymbolBlock, Trainer
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
@@ -129,6 +130,19 @@ def _export_to_onnx(
         sym = stripping.strip_dropblock(sym)
         params = exporting.needed_by(sym, params)
     return original(self, sym, params, *args, **kwargs)
+
+
+@_wraps(quantization, "_quantize_symbol")
+def _quantize(original: Function, sym: Any, *args: Any, **kwargs: Any) -> Any:
+    """A quantized net only predicts, and each layer in it would cost a round trip to float32."""
+    return original(stripping.for_prediction(sym), *args, **kwargs)
+
+
+@_wraps(mx.sym.Symbol, "get_backend_symbol")
+def _partition(original: Function, self: Any, backend: str) -> Any:
+    """Before it quantizes, MXNet joins the nodes that a layer would keep apart."""
+    is_quantizing = backend == "MKLDNN_QUANTIZE"
+    return original(stripping.for_prediction(self) if is_quantizing else self, backend)
 
 
 # Where a graph begins to run

@@ -8,49 +8,67 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import mxnet as mx
 from mxnet.gluon import Block, HybridBlock
 
 KEY = "dropblock"  # the layer's attribute, and the last part of its path
 _SPLICE = "_dropblock_splice"
 
 
-class Splice:
-    """Puts `layer` behind `block`, or on the shortcut of a pre-activation unit."""
+def forward_method(block: Any) -> str:
+    """The name of the method that holds the block's own code."""
+    return "hybrid_forward" if type(block).forward is HybridBlock.forward else "forward"
 
-    def __init__(self, block: Any, layer: Any, on_shortcut: bool = False) -> None:
+
+class Splice:
+    """Puts `layer` behind `block`. A block can have several, each with another `key`."""
+
+    key = KEY
+
+    def __init__(self, block: Any, layer: Any) -> None:
         self.block, self.layer = block, layer
-        is_hybrid = type(block).forward is HybridBlock.forward
-        self._method = "hybrid_forward" if is_hybrid else "forward"
-        bound = {
-            _SPLICE: self,
-            self._method: self._run_on_shortcut if on_shortcut else self._run_after,
-            "apply": self._apply,
-        }
-        if not hasattr(block, KEY):
-            bound[KEY] = layer
-        if type(block).__repr__ is not Block.__repr__ or KEY not in bound:
+        self._method = forward_method(block)
+        bound = {_SPLICE: self, "apply": self._apply, **self._replacements()}
+        if not hasattr(block, self.key):
+            bound[self.key] = layer
+        if type(block).__repr__ is not Block.__repr__ or self.key not in bound:
             bound["__repr__"] = self._show  # a parent prints its children through this
         self._hidden = {name: vars(block).get(name) for name in bound}
         vars(block).update(bound)
 
     def undo(self) -> None:
+        """The block's later splices must be undone first."""
         for name, hidden in self._hidden.items():
             del vars(self.block)[name]
             if hidden is not None:
                 vars(self.block)[name] = hidden
 
+    def _replacements(self) -> dict[str, Any]:
+        return {self._method: self._run_after}
+
     def _original(self, name: str) -> Any:
         return self._hidden[name] or getattr(type(self.block), name).__get__(self.block)
 
     def _run_after(self, *args: Any, **kwargs: Any) -> Any:
-        return self.layer(self._original(self._method)(*args, **kwargs))
+        x = self._original(self._method)(*args, **kwargs)
+        if self.block._forward_hooks and self.layer._forward_hooks and isinstance(x, mx.nd.NDArray):
+            return self._run_with_late_hooks(x)
+        return self.layer(x)
 
-    def _run_on_shortcut(self, F: Any, x: Any) -> Any:
-        """The unit uses its input twice: as the shortcut, and in `bn1`."""
-        unit = self.block
-        twin: Any = object.__new__(type(unit))
-        vars(twin).update(vars(unit), bn1=lambda _: unit.bn1(x))
-        return type(unit).hybrid_forward(twin, F, self.layer(x))
+    def _run_with_late_hooks(self, x: Any) -> Any:
+        """The layer's hooks run after the block's, as `summary` lists blocks in their order."""
+        block, layer, own_hooks = self.block, self.layer, self.block._forward_hooks
+        for hook in layer._forward_pre_hooks.values():
+            hook(layer, (x,))
+        y = layer.forward(x)
+
+        def finish(*_: Any) -> None:
+            block._forward_hooks = own_hooks
+            for hook in layer._forward_hooks.values():
+                hook(layer, (x,), y)
+
+        block._forward_hooks = type(own_hooks)({**own_hooks, self: finish})
+        return y
 
     def _apply(self, fn: Callable[[Any], Any]) -> Any:
         def with_layer(block: Any) -> None:
@@ -64,10 +82,21 @@ class Splice:
         return f"{self._original('__repr__')()} -> {self.layer!r}"
 
 
-def splice_of(block: Any) -> Splice | None:
-    splice: Splice | None = vars(block).get(_SPLICE)
-    return splice
+class InGraph(Splice):
+    """Only names the layer behind a SymbolBlock. It runs in that block's graph."""
+
+    def _replacements(self) -> dict[str, Any]:
+        return {}
+
+
+def splices_of(block: Any) -> list[Splice]:
+    """The earliest first."""
+    found, splice = [], vars(block).get(_SPLICE)
+    while splice:
+        found.append(splice)
+        splice = splice._hidden[_SPLICE]
+    return found[::-1]
 
 
 def has_layer(block: Any) -> bool:
-    return splice_of(block) is not None or KEY in block._children
+    return any(splice.key == KEY for splice in splices_of(block)) or KEY in block._children

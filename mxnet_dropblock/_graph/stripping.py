@@ -53,6 +53,15 @@ def our_nodes(graph: Graph) -> list[Node]:
     return [node for _, node in graph.walk() if node.schema]
 
 
+def for_prediction(symbol: Any) -> Any:
+    """Without the nodes that act only in training; `symbol` itself if it has none."""
+    graph = Graph.of(symbol)
+    if not any(map(_is_identity, our_nodes(graph))):
+        return symbol
+    strip(graph, _is_identity)
+    return graph.to_symbol()
+
+
 def strip_dropblock(symbol: Any) -> Any:
     """The same graph without this package's operators, which predicts the same in plain MXNet.
 

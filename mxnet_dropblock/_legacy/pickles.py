@@ -20,7 +20,7 @@ from .._graph import following
 from .._graph.graph import Graph
 from .._ops import operators, streams
 from .._runtime import environment, records
-from . import inputs
+from . import inputs, resnets
 from .settings import SETTING_NAME, Setting
 
 
@@ -91,11 +91,11 @@ def _convert_symbol_block(block: Any) -> None:
 class _Spliced:
     """A block with a layer was an instance of a subclass, made with one of these."""
 
-    on_shortcut = False
+    splice: Any = splicing.Splice
 
 
 class _DroppedIdentity(_Spliced):
-    on_shortcut = True
+    splice = staticmethod(resnets.splice_shortcut_of_v2)
 
 
 def _blank(mixin: type[_Spliced], kind: type) -> Any:
@@ -118,7 +118,7 @@ def convert_block(block: Any) -> None:
         _convert_layer(block)
     if "_was_spliced" in state:
         del block._children["dropblock"]
-        splicing.Splice(block, state.pop("dropblock"), state.pop("_was_spliced").on_shortcut)
+        state.pop("_was_spliced").splice(block, state.pop("dropblock"))
 
 
 def _module(name: str, **members: Any) -> None:

@@ -1,84 +1,122 @@
-"""Puts DropBlock into existing networks, and takes it out again."""
+"""Puts DropBlock into existing networks."""
 
 from __future__ import annotations
 
-import functools
-from typing import Any, Iterable, Sequence
+from typing import Any, Sequence
 
 import mxnet as mx
 
-from .._gluon import blocks, splicing
+from .._gluon import blocks
 from .._gluon.layer import DropBlock
 from .._gluon.schedules import Schedule
-from .._graph import stripping
-from .._graph.graph import Graph
-from .._runtime import checks, records
-from .._runtime.library import native
-from . import resnets
+from .._ops import operators
+from .._runtime import checks
+from .._runtime.library import native, warn
+from . import attaching
+from .defaults import default_places
+from .naming import named_places
+from .places import Place
+from .surveying import Survey
 
-_EARLIER_SHARE = 0.25  # of the last stage's rate, as the paper's authors had it
+_EARLIER_SHARE = 0.25  # of the last stage's rate
+_PEER_MODULES = ("gluoncv.nn.dropblock", "resnest.gluon.dropblock")
+
+
+def _seeds(seed: int | None, count: int) -> list[int | None]:
+    if seed is None:
+        return [None] * count
+    return [native.DropblockSequenceKey(checks.seed(seed), index) for index in range(count)]
+
+
+def _for_each_place(name: str, one: str, values: Any, groups: list[list[Place]]) -> list[Any]:
+    """From a value for each stage or item of after=, or for each place."""
+    count = sum(map(len, groups))
+    if len(values) == len(groups):
+        return [value for value, group in zip(values, groups) for _ in group]
+    if len(values) != count:
+        raise checks.refusal(name, f"one {one} or {len(groups)} of them", values)
+    return list(values)
+
+
+def _rates(p: Any, keep_prob: Any, shares: list[float], groups: list[list[Place]]) -> list[float]:
+    if keep_prob is not None or not isinstance(p, (list, tuple)):
+        p = [share * checks.rate(p, keep_prob) for share in shares]
+    return [checks.fraction("p", each) for each in _for_each_place("p", "number", p, groups)]
+
+
+def _block_sizes(block_size: Any, p: Any, groups: list[list[Place]]) -> list[Any]:
+    is_list = isinstance(block_size, (list, tuple))
+    if is_list and any(isinstance(each, (list, tuple)) for each in block_size):
+        return _for_each_place("block_size", "block", block_size, groups)
+    if isinstance(block_size, list) and len(block_size) > 1 and isinstance(p, (list, tuple)):
+        warn(
+            f"block_size={block_size} gives one size for each axis. Write it as a tuple to mean "
+            f"that, or as {[(size,) for size in block_size]} for one block in each stage or place"
+        )
+    return [block_size] * sum(map(len, groups))
+
+
+def _layer_for(place: Place, net: Any, options: dict[str, Any]) -> DropBlock:
+    features = place.features
+    layout = features.layout if features else None
+    if layout and layout.endswith("C"):
+        options = {**options, "layout": options.get("layout") or layout}
+    if place.spot and not place.ways:
+        layer = DropBlock(**{"prefix": place.spot.prefix, **options})
+    else:
+        with net.name_scope():
+            layer = DropBlock(**options)
+    if features and layout and not features.is_reshaped:
+        operators.check_rank(layer._record, len(layout), place.name)
+    layer._record.is_added = True
+    return layer
 
 
 def _make_layers(
-    net: Any, settings: Iterable[tuple[float, Any]], seed: int | None, options: dict[str, Any]
-) -> list[DropBlock]:
-    """A layer for each rate and block size. Making them all first leaves nothing half done."""
-    if seed is not None:
-        seed = checks.seed(seed)
-    with net.name_scope():
-        return [
-            DropBlock(
-                p,
-                block_size,
-                seed=None if seed is None else native.DropblockSequenceKey(seed, index),
-                **options,
-            )
-            for index, (p, block_size) in enumerate(settings)
-        ]
+    survey: Survey,
+    p: Any,
+    block_size: Any,
+    stages: Any,
+    shortcuts: bool,
+    after: Any,
+    keep_prob: Any,
+    seed: Any,
+    **options: Any,
+) -> dict[Place, DropBlock]:
+    """Making them all first leaves nothing half done."""
+    checks.instance("shortcuts", shortcuts, bool, "True or False")
+    if after is None:
+        groups = list(default_places(survey, stages, shortcuts).values())
+        shares = [_EARLIER_SHARE] * (len(groups) - 1) + [1]
+    elif stages is not None or not shortcuts:
+        raise ValueError(f"after= excludes stages={stages!r} and shortcuts={shortcuts!r}")
+    else:
+        groups = named_places(survey, after)
+        shares = [1] * len(groups)
+    places = [place for group in groups for place in group]
+    settings = zip(
+        _rates(p, keep_prob, shares, groups),
+        _block_sizes(block_size, p, groups),
+        _seeds(seed, len(places)),
+    )
+    return {
+        place: _layer_for(place, survey.model, dict(options, p=p, block_size=size, seed=seed))
+        for place, (p, size, seed) in zip(places, settings)
+    }
 
 
-def _rates(p: Any, keep_prob: Any, shares: list[float]) -> list[float]:
-    if keep_prob is not None or not isinstance(p, (list, tuple)):
-        return [share * checks.rate(p, keep_prob) for share in shares]
-    if len(p) != len(shares):
-        raise checks.refusal("p", f"one number or {len(shares)} of them", p)
-    return [checks.fraction("p", each) for each in p]
-
-
-def _places_by_stage(net: Any, stages: Any, shortcuts: bool) -> list[list[resnets.Place]]:
-    units = resnets.find_stages(net)
-    for stage in units:
-        if any(isinstance(each, DropBlock) for unit in stage for _, each in blocks.walk(unit)):
-            raise ValueError("net already has DropBlock in its units; assign p on those layers")
-    if stages is None:
-        stages = range(1, len(units) + 1)[-2:]
-    if not isinstance(stages, (list, tuple, range)) or not stages:
-        raise checks.refusal("stages", "a list of stage numbers", stages)
-    numbers = [checks.integer("each of stages", each, 1, len(units)) for each in stages]
-    if numbers != sorted(set(numbers)):
-        raise checks.refusal("stages", "in rising order", stages)
+def _peers_in(net: Any) -> list[Any]:
     return [
-        [place for unit in units[number - 1] for place in resnets.places_in(unit, shortcuts)]
-        for number in numbers
+        block
+        for _, block in blocks.walk(net)
+        if any(kind.__module__ in _PEER_MODULES for kind in type(block).__mro__)
     ]
-
-
-def _places_after(net: Any, after: Any) -> list[list[resnets.Place]]:
-    by_path, chosen = dict(blocks.walk(net)), []
-    for each in after if isinstance(after, (list, tuple)) and after else [after]:
-        block = by_path.get(each) if isinstance(each, str) else each
-        if not any(block is known for known in by_path.values()):
-            raise checks.refusal("each of after", "a block of net, or its path", each)
-        if splicing.has_layer(block) or block in chosen:
-            raise checks.refusal("each of after", "a block with no DropBlock behind it yet", each)
-        chosen.append(block)
-    return [[functools.partial(splicing.Splice, block)] for block in chosen]
 
 
 def add_dropblock(
     net: Any,
     p: float | Sequence[float] = checks.DEFAULT_P,
-    block_size: int | Sequence[int] = 7,
+    block_size: int | Sequence[int] | Sequence[Sequence[int]] = 7,
     schedule: Schedule | None = None,
     *,
     stages: Sequence[int] | None = None,
@@ -90,26 +128,28 @@ def add_dropblock(
 ) -> list[DropBlock]:
     """Put DropBlock layers into a network, in place. Checkpoints and predictions do not change.
 
-    In a ResNet they go where the paper's authors put them: after each inner ReLU of a unit, at the
-    end of its branch, and on its shortcut. An error leaves the network as it was.
+    They go into the last two stages of its backbone. A residual unit gets one after each inner
+    activation, at the end of its branch, and on its shortcut. A network without such units gets
+    one after each convolution's activation. An error leaves the network as it was.
 
     Parameters
     ----------
     net : gluon.Block
-        A ResNet v1 or v2 of ``gluon.model_zoo`` or GluonCV, one of GluonCV's v1b family, or a
-        network that holds one. With `after`, any network.
+        Also a ``SymbolBlock``, or a network that holds one.
     p : float or list of float, default 0.1
         The rate in the last of `stages`; the earlier ones get a quarter of it. Or a rate for each
-        stage, or for each block of `after`.
-    block_size, schedule, keep_prob, **options
-        As for `DropBlock`.
+        stage, for each item of `after`, or for each place.
+    block_size : int, tuple of int, or list of tuples, default 7
+        As for `DropBlock`. A list of tuples is read as a list of rates is.
+    schedule, keep_prob, **options
+        As for `DropBlock`. The layout comes from the network.
     stages : list of int, optional
         Counted from 1. By default the last two.
     shortcuts : bool, default True
         Whether to drop on the shortcuts too.
-    after : list of gluon.Block or str, optional
-        In place of a ResNet's places: the blocks whose outputs are to be dropped, or their paths,
-        such as ``'features.3'``.
+    after : block, class or str, or a list of them, optional
+        In place of the stages: blocks, classes of blocks, paths such as ``'features.3'``, names of
+        blocks or nodes, and patterns such as ``'*stage4*relu*'``. See `dropblock_places`.
     seed : int, optional
         Gives each layer a seed of its own, made from this one.
 
@@ -118,85 +158,83 @@ def add_dropblock(
     list of DropBlock
         The new layers.
     """
-    checks.instance("shortcuts", shortcuts, bool, "True or False")
-    if after is None:
-        groups = _places_by_stage(net, stages, shortcuts)
-        shares = [_EARLIER_SHARE] * (len(groups) - 1) + [1]
-    elif stages is not None or not shortcuts:
-        raise ValueError(f"after= excludes stages={stages!r} and shortcuts={shortcuts!r}")
-    else:
-        groups = _places_after(net, after)
-        shares = [1] * len(groups)
-
-    rates = _rates(p, keep_prob, shares)
-    settings = [(rate, block_size) for rate, group in zip(rates, groups) for _ in group]
-    layers = _make_layers(net, settings, seed, dict(options, schedule=schedule))
-    for place, layer in zip((place for group in groups for place in group), layers):
-        place(layer)
-        layer._record.is_added = True
-    blocks.forget_graphs(net)
-    return layers
-
-
-def _is_added(layer: Any) -> bool:
-    return isinstance(layer, DropBlock) and layer._record.is_added
-
-
-def _remove_from_graph(block: Any) -> list[DropBlock]:
-    inputs, symbol = block._cached_graph
-    added = [record for record in records.followed_by(symbol) if record.is_added]
-    if added:
-        graph = Graph.of(symbol)
-        stripping.strip(graph, lambda node: node.record in added)
-        block._cached_graph = inputs, graph.to_symbol()
-    return list(map(DropBlock._of, added))
+    if isinstance(net, mx.sym.Symbol):
+        raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
+    peers, survey = _peers_in(net), Survey(net)
+    layers = _make_layers(
+        survey,
+        p,
+        block_size,
+        stages,
+        shortcuts,
+        after,
+        keep_prob,
+        seed,
+        schedule=schedule,
+        **options,
+    )
+    added = attaching.attach_to_net(survey, layers)
+    if after is None and any(peer.drop_prob > 0 for peer in peers):
+        warn(
+            f"this net also has {len(peers)} DropBlock layers of GluonCV or ResNeSt, and now drops "
+            "twice; to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
+        )
+    return added
 
 
-def remove_dropblock(net: Any) -> list[DropBlock]:
-    """Undo `add_dropblock` in place, and return the layers that it had added.
+def insert_dropblock(
+    symbol: Any,
+    p: float | Sequence[float] = checks.DEFAULT_P,
+    block_size: int | Sequence[int] | Sequence[Sequence[int]] = 7,
+    schedule: Schedule | None = None,
+    *,
+    stages: Sequence[int] | None = None,
+    shortcuts: bool = True,
+    after: Any = None,
+    keep_prob: float | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Any:
+    """As `add_dropblock`, for a Symbol. Returns a new one, with the same inputs and outputs.
 
-    Layers that are part of the network's own code stay. To turn those off, assign ``p = 0``.
+    `dropblock_layers` gives its layers.
     """
-    removed = []
-    for _, block in list(blocks.walk(net)):
-        splice, children = splicing.splice_of(block), block._children
-        if splice:
-            splice.undo()
-            removed.append(splice.layer)
-        if _is_added(children.get("downsample")):
-            removed.append(children.pop("downsample"))
-            vars(block)["downsample"] = None
-        # In a pickle of the first release, a layer behind a container is its last child.
-        if _is_added(children.get(splicing.KEY)) and splicing.KEY not in vars(block):
-            removed.append(children.pop(splicing.KEY))
-        if isinstance(block, mx.gluon.SymbolBlock):
-            removed += _remove_from_graph(block)
-    if removed:
-        blocks.forget_graphs(net)
-    return sorted(set(removed), key=lambda layer: layer._record.number)
+    checks.instance("symbol", symbol, mx.sym.Symbol, "a Symbol")
+    survey = Survey(symbol)
+    layers = _make_layers(
+        survey,
+        p,
+        block_size,
+        stages,
+        shortcuts,
+        after,
+        keep_prob,
+        seed,
+        schedule=schedule,
+        **options,
+    )
+    return attaching.attach_to_symbol(survey, layers)
 
 
 def replace_gluoncv_dropblock(
     net: Any, schedule: Schedule | None = None, *, seed: int | None = None, **options: Any
 ) -> list[DropBlock]:
-    """Turn each of GluonCV's DropBlock layers into ours, in place, and return them.
+    """Turn each DropBlock layer of GluonCV or of ``resnest`` into ours, in place, and return them.
 
-    They keep their rates and block sizes. GluonCV's ``DropBlockScheduler`` no longer reaches them,
-    so pass a `schedule`. `seed` and the other options are as for `add_dropblock`.
+    They keep their rates and block sizes. Their ``DropBlockScheduler`` no longer reaches them, so
+    pass a `schedule`. `seed` and the other options are as for `add_dropblock`.
     """
-    theirs = [
-        block
-        for _, block in blocks.walk(net)
-        if any(kind.__module__ == "gluoncv.nn.dropblock" for kind in type(block).__mro__)
-    ]
+    theirs = _peers_in(net)
     if not theirs:
         raise ValueError(
             f"net must hold a DropBlock of GluonCV, but this {type(net).__name__} has none"
         )
-    settings = [(block.drop_prob, block.block_size) for block in theirs]
-    for old, new in zip(
-        theirs, _make_layers(net, settings, seed, dict(options, schedule=schedule))
-    ):
+    with net.name_scope():
+        ours = [
+            DropBlock(old.drop_prob, old.block_size, seed=seed, schedule=schedule, **options)
+            for old, seed in zip(theirs, _seeds(seed, len(theirs)))
+        ]
+    for old, new in zip(theirs, ours):
         # The object stays, so it makes no difference how its parent holds it.
         old.__class__, old.__dict__ = DropBlock, vars(new)
         old._hold(new._record)

@@ -1,17 +1,28 @@
-"""A table of what a model's layers have done."""
+"""Tables of what a model's layers have done, and of where more can go."""
 
 from __future__ import annotations
 
 from typing import Any, Iterable
 
+import mxnet as mx
+
 from .._gluon.layer import DropBlock
+from .._runtime import checks
 from . import finding
+from .defaults import default_places
+from .naming import Catalogue
+from .surveying import Survey
 
 _HEADINGS = ["place", "layer", "map", "block", "rate", "masks"]
 
 
 def _sizes(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _row(place: str, layer: DropBlock) -> list[str]:
@@ -41,5 +52,27 @@ def describe_dropblock(model: Any) -> str:
         return "no DropBlock layers"
     paths = {place.record: place.path for place in finding.places_in(model)}
     rows = [_HEADINGS, *(_row(paths.get(each._record) or "-", each) for each in layers)]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return _table(rows)
+
+
+def dropblock_places(model: Any) -> str:
+    """A table of the names that ``after=`` takes in a Gluon block or a Symbol.
+
+    The places that get a layer by default are marked with a star and their stage.
+    """
+    checks.instance("model", model, (mx.gluon.Block, mx.sym.Symbol), "a gluon.Block or a Symbol")
+    survey, marks, notes = Survey(model), {}, []
+    try:
+        for number, places in default_places(survey, None, True).items():
+            marks.update({place.name: f"* stage {number}" for place in places})
+    except ValueError as error:
+        notes.append(f"no default: {error}")
+    rows = [["place", "name", "kind", "default"]]
+    for entry in Catalogue(survey).entries:
+        name = "" if entry.block is None else entry.block.name
+        is_in_code = (
+            survey.call_of(entry.edge.output.node) and entry.block is None and not entry.edge.unit
+        )
+        if entry.names[0] and not is_in_code:
+            rows.append([entry.names[0], name, entry.kind, marks.get(entry.names[0], "")])
+    return "\n".join([_table(rows), *notes])

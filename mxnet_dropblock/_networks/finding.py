@@ -6,7 +6,7 @@ from typing import Any, Iterator, NamedTuple
 
 import mxnet as mx
 
-from .._gluon import blocks
+from .._gluon import blocks, tracing
 from .._gluon.layer import DropBlock
 from .._graph import following
 from .._graph.graph import Graph
@@ -52,7 +52,7 @@ def _in_own_graph(block: Any) -> list[Record]:
         return records.followed_by(block._cached_graph[1])
     last = records.last_number()
     try:
-        traced = records.followed_by(blocks.trace(block))
+        traced = records.followed_by(tracing.trace(block))
     except Exception:  # many blocks run on arrays only, and each fails on symbols in its own way
         return []
     return [record for record in traced if record.number < last]

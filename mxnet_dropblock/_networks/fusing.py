@@ -27,7 +27,6 @@ def fuse_dropblock(model: Any) -> Any:
         return following.with_records(graph)
     for place in finding.places_in(model):
         place.record.is_fused = True
-    for _, block in blocks.walk(model):
-        if isinstance(block, mx.gluon.HybridBlock):
-            block._cached_op = None  # its graph stays
+    for block in blocks.with_graphs_of(model):
+        block._cached_op = None  # its graph stays
     return model

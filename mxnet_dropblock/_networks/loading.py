@@ -8,7 +8,7 @@ from typing import Any, Iterator
 
 import mxnet as mx
 
-from .._gluon import blocks, splicing
+from .._gluon import blocks, splicing, tracing
 from .._graph import following
 from .._graph.graph import Graph
 from .._legacy import inputs as legacy
@@ -47,16 +47,16 @@ def _count_blocks(block: Any) -> int:
 @contextlib.contextmanager
 def _as_the_file_has_them(net: Any, prefix: str) -> Iterator[None]:
     """In a file of the first release, a spliced layer is a child of its block."""
-    splices = [each for _, block in blocks.walk(net) if (each := splicing.splice_of(block))]
+    splices = [each for _, block in blocks.walk(net) for each in splicing.splices_of(block)]
     saved = Path(f"{prefix}-model.json").read_bytes().count(b'{"orig_name":') if splices else 0
     children = splices if saved > _count_blocks(net) else []
     for splice in children:
-        splice.block._children[splicing.KEY] = splice.layer
+        splice.block._children[splice.key] = splice.layer
     try:
         yield
     finally:
         for splice in children:
-            del splice.block._children[splicing.KEY]
+            del splice.block._children[splice.key]
 
 
 def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
@@ -90,7 +90,7 @@ def following_own_layers(net: Any, prefix: str) -> Iterator[None]:
             continue
         inputs, loaded = block._cached_graph
         is_fixed = isinstance(block, mx.gluon.SymbolBlock)
-        own = before[block][1] if is_fixed else blocks.trace(block, inputs)
+        own = before[block][1] if is_fixed else tracing.trace(block, inputs)
         if records.followed_by(own):
             graph = _rejoined(block, Graph.of(loaded), Graph.of(own))
             block._clear_cached_op()

@@ -207,7 +207,8 @@ def test_a_second_call_and_unknown_nets_are_refused():
     add_dropblock(net, stages=[1])
     for each, message in [
         (net, "already has DropBlock"),
-        (vision.squeezenet1_1(), "got SqueezeNet; .* after="),
+        (chain(nn.Dense(4, "relu")), "HybridSequential has no residual unit.* after="),
+        (mx.sym.var("data"), "use insert_dropblock"),
         (towers, r"each of \['0.features', '1.features'\]"),
         ("resnet50", "net must be a gluon.Block, got 'resnet50'"),
     ]:

@@ -1,7 +1,5 @@
 import contextlib
 import functools
-import importlib
-import importlib.util
 import io
 import os
 import re
@@ -9,7 +7,6 @@ import runpy
 import subprocess
 import sys
 import textwrap
-import types
 from pathlib import Path
 
 from mxnet_dropblock import portable_symbol
@@ -39,15 +36,7 @@ def count_gpus():
 
 
 def gluoncv_module(name):
-    """One of GluonCV's own modules, without the package's start-up, which needs OpenCV."""
-    if "gluoncv" not in sys.modules:
-        package = importlib.util.find_spec("gluoncv") or pytest.skip("GluonCV is not installed")
-        for part in ("gluoncv", "gluoncv.model_zoo", "gluoncv.nn"):
-            sys.modules[part] = types.ModuleType(part)
-            sys.modules[part].__path__ = [
-                str(Path(package.origin).parents[1] / part.replace(".", "/"))
-            ]
-    return importlib.import_module(f"gluoncv.{name}")
+    return pytest.importorskip(f"gluoncv.{name}")
 
 
 def noise(shape, dtype="float32", seed=0):

@@ -1,0 +1,102 @@
+"""Runs a block on symbols, to learn its graph, and leaves it as it was."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import inspect
+import itertools
+import types
+from typing import Any, Iterator
+
+import mxnet as mx
+from mxnet.gluon.block import _flatten, _regroup
+
+from . import blocks, splicing
+
+_FOR_SYMBOLS = {"nd": mx.sym, "ndarray": mx.sym, "np": mx.sym.np, "npx": mx.sym.npx}
+
+
+def _symbolic_class(kind: Any) -> Any:
+    """A subclass whose `forward` finds ``mx.sym`` wherever its module has ``mx.nd``."""
+    forward = kind.forward
+    if not isinstance(forward, types.FunctionType) or forward.__module__.startswith("mxnet."):
+        return kind
+    swaps = {id(getattr(mx, name)): module for name, module in _FOR_SYMBOLS.items()}
+    swaps[id(mx)] = types.SimpleNamespace(**{**vars(mx), **_FOR_SYMBOLS})
+    names = {name: swaps.get(id(value), value) for name, value in forward.__globals__.items()}
+    twin = types.FunctionType(
+        forward.__code__, names, None, forward.__defaults__, forward.__closure__
+    )
+    twin.__kwdefaults__ = forward.__kwdefaults__
+    return type(kind.__name__, (kind,), {"forward": twin})
+
+
+@contextlib.contextmanager
+def leaving_no_mark(net: Any) -> Iterator[None]:
+    """A trace must run no hook, use up no name, and fix no attribute, shape or type."""
+    saved = [(block, type(block), dict(vars(block))) for _, block in blocks.walk(net)]
+    variables = {each: each._var for block, *_ in saved for each in block.params.values()}
+    try:
+        for block, kind, _ in saved:
+            for hooks in ("_forward_pre_hooks", "_forward_hooks"):
+                vars(block)[hooks] = collections.OrderedDict()
+            if not isinstance(block, mx.gluon.HybridBlock):
+                object.__setattr__(block, "__class__", _symbolic_class(kind))
+        with mx.name.NameManager():
+            yield
+    finally:
+        for block, kind, attributes in saved:
+            object.__setattr__(block, "__class__", kind)
+            for name in vars(block).keys() - attributes.keys():
+                del vars(block)[name]
+            vars(block).update(attributes)
+        for parameter, variable in variables.items():
+            parameter._var = variable
+
+
+def _count_inputs(block: Any, with_optional: bool) -> int:
+    method = splicing.forward_method(block)
+    arguments = inspect.signature(getattr(type(block), method)).parameters.values()
+    wanted = [
+        each
+        for each in arguments
+        if each.kind is each.POSITIONAL_OR_KEYWORD
+        and (each.default is each.empty or (with_optional and each.default is None))
+        and each.name not in block._reg_params
+    ]
+    return max(len(wanted) - len(("self",) if method == "forward" else ("self", "F")), 1)
+
+
+def _flatten_format(nested: Any) -> list[int]:
+    """Gluon describes a block's arguments by nested lists, with -1 for each that is None."""
+    return [nested] if isinstance(nested, int) else [f for n in nested for f in _flatten_format(n)]
+
+
+def _variables() -> Iterator[Any]:
+    return (mx.sym.var(f"data{index}") for index in itertools.count())
+
+
+def _of_right_kind(symbols: Iterator[Any]) -> Iterator[Any]:
+    return (each.as_np_ndarray() if mx.is_np_array() else each for each in symbols)
+
+
+def arguments_as_before(block: Any, inputs: list[Any] | None = None) -> list[Any]:
+    """Nested as those of the block's last cached graph were. By default, new variables."""
+    given = _of_right_kind(iter(inputs) if inputs else _variables())
+    flat = [None if each == -1 else next(given) for each in _flatten_format(block._in_format)]
+    return list(_regroup(flat, block._in_format))
+
+
+def arguments_by_signature(block: Any, with_optional: bool = False) -> list[Any]:
+    variables = _of_right_kind(_variables())
+    return [next(variables) for _ in range(_count_inputs(block, with_optional))]
+
+
+def trace(block: Any, inputs: list[Any] | None = None) -> Any:
+    """A HybridBlock's graph, made afresh. `inputs` are the variables of its cached graph."""
+    arguments = arguments_as_before(block, inputs) if inputs else arguments_by_signature(block)
+    with leaving_no_mark(block), block.name_scope():
+        parameters = {name: each.var() for name, each in block._reg_params.items()}
+        outputs, _ = _flatten(block.hybrid_forward(mx.sym, *arguments, **parameters), "output")
+    return mx.sym.Group([each for each in outputs if each is not None])

@@ -1,0 +1,85 @@
+"""Finds residual units: additions of two paths that part at one tensor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from .graph import Node
+from .maps import Maps, is_convolution, is_upsampling, numbers, producers, upstream
+
+_ADDITIONS = ("elemwise_add", "broadcast_add", "add_n", "_npi_add")
+
+
+@dataclass(eq=False)
+class Unit:
+    addition: Node
+    side: int  # the operand that is the shortcut
+    branch: list[Node]  # in the graph's order, from after the fork up to the operand
+    shortcut: list[Node]
+
+
+def is_addition(node: Node) -> bool:
+    return node.op in _ADDITIONS and len(node.inputs) == 2
+
+
+def convolutions_in(path: list[Node], maps: Maps) -> list[Node]:
+    return [node for node in path if is_convolution(node) and not maps[node].is_point]
+
+
+def _dominators(maps: Maps, order: dict[Node, int]) -> dict[Node, Node | None]:
+    """For each node, the last one before it that all its data has passed through."""
+    found: dict[Node, Node | None] = {}
+
+    def common(one: Node | None, other: Node | None) -> Node | None:
+        while one and other and one is not other:
+            one, other = (found[one], other) if order[one] > order[other] else (one, found[other])
+        return one and other
+
+    for node in maps:
+        inputs = producers(node, maps)
+        found[node] = inputs[0] if inputs else None
+        for each in inputs[1:]:
+            found[node] = common(found[node], each)
+    return found
+
+
+def _unit_at(addition: Node, fork: Node, maps: Maps, order: dict[Node, int]) -> Unit | None:
+    operands = producers(addition, maps)
+    if len(operands) < 2 or any(maps[each].is_point for each in operands):
+        return None
+    paths = [sorted(upstream([each], maps, fork), key=order.__getitem__) for each in operands]
+    kernels = [
+        [math.prod(numbers(node, "kernel")) for node in convolutions_in(path, maps)]
+        for path in paths
+    ]
+    sizes = [(len(each), sum(each)) for each in kernels]
+    side = sizes.index(min(sizes))
+    # A path that goes down in resolution and up again belongs to a pyramid or a decoder.
+    is_pyramid = any(is_upsampling(node) for path in paths for node in path)
+    if len(kernels[side]) > 1 or sizes[0] == sizes[1] or is_pyramid:
+        return None
+    return Unit(addition, side, paths[1 - side], paths[side])
+
+
+def find_units(maps: Maps) -> list[Unit]:
+    """In the graph's order. None lies inside another."""
+    order = {node: at for at, node in enumerate(maps)}
+    forks = _dominators(maps, order)
+    units: dict[Node, Unit] = {}
+
+    def is_whole(unit: Unit) -> bool:
+        """Unlike the small additions inside the units of Res2Net and P3D."""
+        return len(convolutions_in(unit.branch, maps)) > 1 and not any(
+            map(is_addition, unit.branch)
+        )
+
+    for addition in filter(is_addition, maps):
+        fork = forks[addition]
+        unit = _unit_at(addition, fork, maps, order) if fork else None
+        inner = [units[node] for node in unit.branch if node in units] if unit else []
+        if unit and not any(map(is_whole, inner)):  # or else it is a long skip over several units
+            for each in inner:
+                del units[each.addition]
+            units[addition] = unit
+    return list(units.values())

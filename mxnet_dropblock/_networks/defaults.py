@@ -1,0 +1,116 @@
+"""The places that get layers when none are named, stage by stage."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+import mxnet as mx
+
+from .._gluon import blocks
+from .._gluon.layer import DropBlock
+from .._graph.graph import Node
+from .._graph.maps import is_convolution, upstream
+from .._legacy import resnets
+from .._runtime import checks
+from .places import Finder, Place
+from .surveying import Survey
+
+_ALREADY = "net already has DropBlock in its units; assign p on those layers"
+
+
+def _chosen(stages: Any, found: list[Any]) -> dict[int, Any]:
+    if stages is None:
+        stages = range(1, len(found) + 1)[-2:]
+    if not isinstance(stages, (list, tuple, range)) or not stages:
+        raise checks.refusal("stages", "a list of stage numbers", stages)
+    numbers = [checks.integer("each of stages", each, 1, len(found)) for each in stages]
+    if numbers != sorted(set(numbers)):
+        raise checks.refusal("stages", "in rising order", stages)
+    return {number: found[number - 1] for number in numbers}
+
+
+def _resnet_stages(survey: Survey) -> list[list[Any]]:
+    """Empty too if the net only holds a ResNet, and runs a SymbolBlock made from it, say."""
+    found = [] if isinstance(survey.model, mx.sym.Symbol) else resnets.find_stages(survey.model)
+    is_run = any(unit in survey.calls_by_block for stage in found for unit in stage)
+    return found if is_run or survey.failure or not survey.anatomy.units else []
+
+
+def _in_resnet_unit(survey: Survey, finder: Finder, unit: Any, shortcuts: bool) -> list[Place]:
+    places = list(map(finder.behind_block, resnets.ends_in(unit)))
+    if shortcuts and unit.downsample is not None:
+        places.append(finder.behind_block(unit.downsample))
+    elif shortcuts:
+        way = functools.partial(resnets.splice_identity, unit)
+        places.append(Place(f"{survey.paths[unit]}:shortcut", places[0].features, (way,)))
+    return places
+
+
+def _name_of(survey: Survey, tower: list[Node]) -> str:
+    """Its block's path, or else its first and last nodes."""
+    paths = [(survey.path_of(node) or "").split(".") for node in tower]
+    return ".".join(os.path.commonprefix(paths)) or f"{tower[0].name} to {tower[-1].name}"
+
+
+def _weights_of(survey: Survey, tower: list[Node]) -> frozenset[str]:
+    nodes = filter(is_convolution, upstream(tower[:1], survey.anatomy.maps))
+    return frozenset(node.inputs[1].node.name for node in nodes)
+
+
+def _backbone(survey: Survey) -> list[Node]:
+    """Towers with the same weights are one. So are some that are each a single stage."""
+    anatomy, name = survey.anatomy, type(survey.model).__name__
+    towers = anatomy.towers()
+    deep = [tower for tower in towers if anatomy.count_stages(tower) > 1]
+    distinct = {_weights_of(survey, tower): tower for tower in deep}
+    if len(distinct) > 1:
+        choices = sorted(_name_of(survey, tower) for tower in distinct.values())
+        raise ValueError(
+            f"this {name} has a backbone under each of {choices}: pass one of them, or name the "
+            "places with after="
+        )
+    if survey.failure and not deep and len(towers) != 1:
+        raise ValueError(
+            f"cannot find the stages of this {name}, as it does not run on symbols "
+            f"({survey.failure}); name the blocks to follow with after="
+        )
+    if not towers:
+        raise ValueError(
+            f"this {name} has no residual unit, and no convolution with an activation; name the "
+            "places with after="
+        )
+    members = {node for tower in deep or towers for node in tower}
+    return [node for node in anatomy.maps if node in members]
+
+
+def default_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
+    """Those of each of `stages`, by its number. Some may be out of reach."""
+    anatomy, finder = survey.anatomy, Finder(survey)
+    known = _resnet_stages(survey)
+    if known:
+        inside = (each for stage in known for unit in stage for _, each in blocks.walk(unit))
+        if any(isinstance(each, DropBlock) for each in inside):
+            raise ValueError(_ALREADY)
+        return {
+            number: [p for unit in stage for p in _in_resnet_unit(survey, finder, unit, shortcuts)]
+            for number, stage in _chosen(stages, known).items()
+        }
+
+    found = anatomy.stages(_backbone(survey), lambda n: (survey.path_of(n) or "").partition(".")[0])
+    if any(anatomy.has_layer(member) for stage in found for member in stage):
+        raise ValueError(_ALREADY)
+    edges = {
+        edge: number
+        for number, stage in _chosen(stages, found).items()
+        for member in stage
+        for edge in anatomy.edges_of(member, shortcuts)
+    }
+    groups: dict[int, list[Place]] = {number: [] for number in edges.values()}
+    taken = set()  # a block that is called twice is one place
+    for edge, place in finder.at_edges(edges).items():
+        if place.key not in taken:
+            taken.add(place.key)
+            groups[edges[edge]].append(place)
+    return groups

@@ -1,0 +1,171 @@
+"""The places that ``after=`` can name, and those that it does."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import functools
+from typing import Any, Iterator, NamedTuple
+
+import mxnet as mx
+
+from .._gluon import blocks, splicing
+from .._graph.graph import Node, Output
+from .._graph.stages import Edge
+from .._runtime import checks
+from .places import Finder, Place
+from .surveying import Survey
+
+_FREE = "a block with no DropBlock behind it yet"
+
+
+class Entry(NamedTuple):
+    names: tuple[str, ...]  # the usual one first
+    kind: str
+    edge: Edge
+    block: Any = None
+
+
+class Catalogue:
+    """A model's blocks, nodes and shortcuts that give one feature map larger than 1x1."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._anatomy, self.finder = survey, survey.anatomy, Finder(survey)
+
+    @functools.cached_property
+    def entries(self) -> list[Entry]:
+        """In the order of the graph. For one tensor, inner blocks come first."""
+        order = {node: at for at, node in enumerate(self._survey.graph.nodes())}
+        found = [*self._blocks(), *self._nodes(), *self._shortcuts()]
+
+        def position(entry: Entry) -> float:
+            unit = entry.edge.unit
+            return order[unit.addition] - 0.5 if unit else order[entry.edge.output.node]
+
+        return sorted((entry for entry in found if entry.edge.output.node in order), key=position)
+
+    def _is_map(self, node: Node) -> bool:
+        features = self._anatomy.maps.get(node)
+        if not features:
+            return not self._anatomy.maps  # without a convolution, the graph tells nothing
+        return not (features.is_point or features.is_reshaped)
+
+    def _is_free(self, node: Node) -> bool:
+        consumers = self._anatomy.consumers.get(node, ())
+        return not node.schema and not (consumers and all(each.schema for each in consumers))
+
+    def _blocks(self) -> Iterator[Entry]:
+        for block, calls in self._survey.calls_by_block.items():
+            outputs = [call.outputs[0] for call in calls if call.returns_one]
+            if len(outputs) == len(calls) and all(self._is_map(each.node) for each in outputs):
+                names = self._survey.paths[block], block.name
+                yield Entry(names, type(block).__name__, Edge(outputs[0]), block)
+
+    def _nodes(self) -> Iterator[Entry]:
+        used = (each for node in self._anatomy.maps for each in node.inputs)
+        several = {each.node for each in (*used, *self._survey.graph.heads) if each.position}
+        for node in filter(self._is_map, self._anatomy.maps):
+            if not node.is_variable and node not in several:
+                yield Entry((node.name, f"{node.name}_output"), node.op, Edge(Output(node)))
+
+    def _shortcuts(self) -> Iterator[Entry]:
+        edges = map(self._anatomy.shortcut_of, self._anatomy.units.values())
+        for edge, place in self.finder.at_edges(edges).items():
+            if place.is_shortcut:
+                yield Entry((place.name,), "shortcut", edge)
+
+    def places_of(self, entries: list[Entry]) -> list[Place]:
+        """One for each tensor that has no layer yet, if it can be reached."""
+        first: dict[Edge, Entry] = {}
+        for entry in entries:
+            is_free = self._is_free(entry.edge.output.node) or entry.kind == "shortcut"
+            if is_free and not (entry.edge.unit and entry.edge.output.node.schema):
+                first.setdefault(entry.edge, entry)
+        others = self.finder.at_edges(edge for edge, entry in first.items() if entry.block is None)
+        places = [
+            others[edge] if entry.block is None else self.finder.behind_block(entry.block)
+            for edge, entry in first.items()
+        ]
+        return [place for place in places if place.can_be_reached]
+
+    def _behind_named_block(self, block: Any, given: Any) -> Place:
+        survey, calls = self._survey, self._survey.calls_by_block.get(block, [])
+        if splicing.has_layer(block):
+            raise checks.refusal("each of after", _FREE, given)
+        place = self.finder.behind_block(block)
+        described = f"{place.name!r}, a {type(block).__name__},"
+        if not all(call.returns_one for call in calls):
+            raise ValueError(f"after: {described} returns several arrays, and a layer takes one")
+        if place.features and place.features.is_flat:
+            raise ValueError(f"after: {described} returns 2 dimensions, and a layer takes 3 to 5")
+        is_bypassed = not calls and any(
+            each in survey.calls_by_block for _, each in blocks.walk(block)
+        )
+        if is_bypassed and survey.is_training and not survey.failure:
+            raise ValueError(
+                f"after: {described} is never called, as its parent calls its children; name one "
+                "of those"
+            )
+        return place
+
+    def _block_named(self, given: Any) -> list[Any]:
+        paths = self._survey.paths
+        if not isinstance(given, str):
+            return [block for block in paths if block is given]
+        return [block for block, path in paths.items() if path == given] or [
+            block for block in paths if block.name == given
+        ][:1]
+
+    def _matching(self, given: Any) -> list[Entry]:
+        if isinstance(given, type):
+            return [entry for entry in self.entries if isinstance(entry.block, given)]
+        if not isinstance(given, str):
+            return []
+        return [entry for entry in self.entries if given in entry.names] or [
+            entry
+            for entry in self.entries
+            if any(fnmatch.fnmatchcase(name, given) for name in entry.names if name)
+            if entry.kind != "shortcut" or "shortcut" in given
+        ]
+
+    def _miss(self, given: Any) -> ValueError:
+        what = (
+            "a node of symbol"
+            if isinstance(self._survey.model, mx.sym.Symbol)
+            else "a block of net"
+        )
+        message = f"each of after must be {what}, or name one that gives a feature map, got "
+        if not isinstance(given, str):
+            return ValueError(message + getattr(given, "__name__", repr(given)))
+        names = dict.fromkeys(name for entry in self.entries for name in entry.names[:2])
+        wanted = given.replace("*", "")
+        near = difflib.get_close_matches(wanted, (n for n in names if "_output" not in n), 3, 0.5)
+        hint = f"did you mean {', '.join(map(repr, near))}? " if near else ""
+        return ValueError(f"{message}{given!r}; {hint}dropblock_places lists the names")
+
+    def named_by(self, given: Any) -> list[Place]:
+        """For one item of ``after=``."""
+        for block in self._block_named(given):
+            return [self._behind_named_block(block, given)]
+        entries = self._matching(given)
+        if not entries:
+            raise self._miss(given)
+        places = self.places_of(entries)
+        if not places:
+            raise checks.refusal(
+                "each of after", "the output of a block, with no DropBlock yet", given
+            )
+        return places
+
+
+def named_places(survey: Survey, after: Any) -> list[list[Place]]:
+    """Those of each item of `after`. A place that two items name goes to the first."""
+    catalogue, groups = Catalogue(survey), []
+    taken: set[Any] = set()
+    for given in after if isinstance(after, (list, tuple)) and after else [after]:
+        new = {place.key: place for place in catalogue.named_by(given) if place.key not in taken}
+        if not new:
+            raise checks.refusal("each of after", _FREE, given)
+        taken.update(new)
+        groups.append(list(new.values()))
+    return groups

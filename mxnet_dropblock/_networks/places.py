@@ -1,0 +1,158 @@
+"""Places for layers: edges of a model's graph, with the ways to reach each in the model itself."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from dataclasses import dataclass
+from typing import Any, Iterable, NamedTuple
+
+import mxnet as mx
+
+from .._gluon import shortcuts, splicing
+from .._graph.graph import Node, Output
+from .._graph.maps import FeatureMap
+from .._graph.stages import Edge
+from .._graph.units import Unit
+from .surveying import Call, Survey
+
+Way = Any  # a functools.partial that takes a layer, joins it to a block, and returns a splice
+# Dropping the input of one of these is the same as dropping its output.
+_COMMUTING = re.compile(
+    r"Dropout|_copy|Cast|amp_cast|_(npi_)?(mul(tiply)?|(true_)?div(ide)?)_scalar"
+)
+
+
+class Spot(NamedTuple):
+    """An edge in the graph of a Symbol or a SymbolBlock."""
+
+    holder: Any
+    node: int  # its index in that graph
+    position: int  # of that node's output; for a shortcut, of its input
+    prefix: str  # for the layer
+
+
+@dataclass(eq=False)
+class Place:
+    name: str  # as after= takes it
+    features: FeatureMap | None = None
+    ways: tuple[Way, ...] = ()  # the best first
+    spot: Spot | None = None
+    block: Any = None  # the one that the layer goes behind
+    is_shortcut: bool = False
+
+    @property
+    def can_be_reached(self) -> bool:
+        return bool(self.ways or self.spot)
+
+    @property
+    def key(self) -> Any:
+        """Equal for places that are one."""
+        if self.spot:
+            return id(self.spot.holder), *self.spot[1:3], self.is_shortcut
+        return self.name if self.block is None else id(self.block)
+
+
+class Finder:
+    """Makes the place for a block or an edge."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._anatomy = survey, survey.anatomy
+        self._returned_by: dict[Output, list[Call]] = collections.defaultdict(list)
+        for call in survey.calls:
+            if call.returns_one and call.outputs[0] not in call.inputs:
+                self._returned_by[call.outputs[0]].append(call)
+
+    def behind_block(self, block: Any) -> Place:
+        calls = self._survey.calls_by_block.get(block, [])
+        output = calls[0].outputs[0] if calls and calls[0].returns_one else None
+        features = self._anatomy.maps.get(output.node) if output else None
+        place = Place(self._survey.paths[block], features, block=block)
+        if output and isinstance(block, mx.gluon.SymbolBlock):
+            place.spot = self._spot(output.node, output.position)
+        place.ways = (
+            functools.partial(splicing.InGraph if place.spot else splicing.Splice, block),
+        )
+        return place
+
+    def at_edges(self, edges: Iterable[Edge]) -> dict[Edge, Place]:
+        """A block that is called several times serves only if all its outputs are wanted."""
+        equals = {edge: self._equal_outputs(edge) for edge in edges}
+        wanted = {output for outputs in equals.values() for output in outputs}
+        return {edge: self._at_edge(edge, outputs, wanted) for edge, outputs in equals.items()}
+
+    def _spot(self, node: Node, position: int, role: str = "") -> Spot | None:
+        origin = self._survey.origin_of(node)
+        return origin and Spot(*origin, position, f"{node.name}_{role}dropblock_")
+
+    def _equal_outputs(self, edge: Edge) -> list[Output]:
+        """The edge's tensor, and then earlier ones that can be dropped in its place."""
+        anatomy, found = self._anatomy, [edge.output]
+        if edge.unit and not (edge.unit.shortcut and anatomy.has_one_use(edge.output.node)):
+            return []
+        while True:
+            node = found[-1].node
+            earlier = anatomy.activations.get(node)
+            if not earlier and _COMMUTING.fullmatch(node.op):
+                earlier = node.inputs[0]
+            if not earlier or not all(
+                self._leads_only_to(each, node) for each in anatomy.consumers[earlier.node]
+            ):
+                return found
+            found.append(earlier)
+
+    def _leads_only_to(self, node: Node, end: Node) -> bool:
+        """For the few nodes of one activation function."""
+        argument = self._anatomy.pointwise.get(node)
+        return node is end or (
+            argument is not None and argument == self._anatomy.pointwise.get(end)
+        )
+
+    def _at_edge(self, edge: Edge, outputs: list[Output], wanted: set[Output]) -> Place:
+        survey, node = self._survey, edge.output.node
+        if edge.unit and (not outputs or survey.origin_of(edge.unit.addition)):
+            return self._on_shortcut(edge.unit)
+        choices = []
+        for output in outputs:
+            spot = self._spot(output.node, output.position)
+            if spot:
+                return Place(output.node.name, self._anatomy.maps.get(node), spot=spot)
+            for call in self._returned_by[output]:
+                calls = survey.calls_by_block[call.block]
+                is_free = not splicing.has_layer(call.block)
+                if is_free and all(
+                    each.returns_one and each.outputs[0] in wanted for each in calls
+                ):
+                    choices.append((len(calls), call.block))
+        if not choices:
+            return self._on_shortcut(edge.unit) if edge.unit else Place(node.name)
+        return self.behind_block(min(choices, key=lambda choice: choice[0])[1])
+
+    def _on_shortcut(self, unit: Unit) -> Place:
+        addition, host = unit.addition, self._survey.call_of(unit.addition)
+        spot = self._spot(addition, unit.side, "shortcut_")
+        place = Place(f"{addition.name}:shortcut", self._anatomy.maps[addition], is_shortcut=True)
+        if spot or not host:
+            place.spot = spot
+            return place
+        siblings = [node for node in self._anatomy.units if self._survey.call_of(node) is host]
+        number = siblings.index(addition)
+        place.name = f"{self._survey.paths[host.block]}:shortcut{number or ''}"
+        ways = (None if number else self._on_input(unit, host), self._on_addend(unit, host))
+        place.ways = tuple(filter(None, ways))
+        return place
+
+    def _on_input(self, unit: Unit, host: Call) -> Way | None:
+        tensor, block = unit.addition.inputs[unit.side], host.block
+        if tensor not in host.inputs or splicing.forward_method(block) in vars(block):
+            return None
+        readers = [c.block for c in self._survey.calls if c.parent is host and tensor in c.inputs]
+        names = [name for name, each in vars(block).items() if any(each is r for r in readers)]
+        position = host.inputs.index(tensor)
+        return functools.partial(shortcuts.OnInput, block, readers=names, position=position)
+
+    def _on_addend(self, unit: Unit, host: Call) -> Way | None:
+        calls = self._returned_by[unit.addition.inputs[1 - unit.side]]
+        last = next((call.block for call in calls if call.parent is host), None)
+        return None if last is None else functools.partial(shortcuts.OnAddend, last)
