@@ -6,10 +6,13 @@ A net that fails a check is listed with the cause, and the exit status is then 1
 from __future__ import annotations
 
 import argparse
+import multiprocessing
+import os
 import re
 import sys
 import tempfile
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
@@ -57,21 +60,29 @@ INPUTS = {
     "inceptionv3|xception": (3, 299, 299),
     "ssd": (3, 300, 300),
     "fcn|deeplab|fastscnn|rcnn": (3, 256, 256),
-    "alexnet|densenet|squeezenet|googlenet|nasnet|attention|shufflenet|dla": (3, 224, 224),
+    "alexnet|densenet|squeezenet|resnest50|googlenet|nasnet|attention|shufflenet|dla": (
+        3,
+        224,
+        224,
+    ),
     "": (3, 64, 64),
 }
 INTRODUCTION = """# Nets that have been tried
 
-Each got `add_dropblock(net)` with no further argument, and random weights. `make zoo` writes this page,
-and checks for each net, both eagerly and hybridized, that
+Each got `add_dropblock(net)` with no further argument, and random weights. `make zoo` writes this
+page. It checks for each net on the CPU, both eagerly and hybridized, that
 
 - it predicts as it did before;
 - parameters and a Trainer's states load from the plain net, and back into it;
-- in training, every layer draws a mask on a map larger than 1×1, and the gradients are finite.
+- in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
 
-*Fused* counts the layers that run [in one pass](networks.md#fusing) with a ReLU or an addition. Where
-none does, the net has another activation. *First* and *last* are places as `after=` takes them.
-"""  # noqa: RUF001
+*Fused* counts the layers that run [in one pass](networks.md#fusing) with a ReLU or an addition.
+The rest follow another activation, or lead into a squeeze-and-excitation. *First* and *last* are
+places as `after=` takes them.
+
+The video nets run with `MXNET_MKLDNN_ENABLED=0`, as MXNet cannot otherwise train them on a CPU,
+with or without DropBlock.
+"""
 
 
 class Row(NamedTuple):
@@ -143,8 +154,12 @@ def examine(zoo: str, name: str, folder: str) -> Row:
     mx.random.seed(0)
     net, x = build(zoo, name), mx.nd.random.normal(shape=(1, *shape))
     inputs, weights, states = [x, *labels_for(name, x)], f"{folder}/params", f"{folder}/states"
-    net.initialize(mx.init.Xavier())
-    predict(net, x, False)
+    # Xavier would be applied to the BatchNorm vectors in a detector's SymbolBlock too, and fail.
+    if "rcnn" in name:  # fewer regions, which saves minutes
+        net.rpn._test_post_nms = net._rpn_test_post_nms = 16
+        net._rcnn_max_dets = 8
+    net.initialize(mx.init.Uniform(0.05) if re.search("ssd|fpn", name) else mx.init.Xavier())
+    train(net, inputs, False, lambda _: None)  # an R-CNN makes some of its blocks only now
     train(net, inputs, False, lambda _: None).save_states(states)
     net.save_parameters(weights)
     expected = {hybridize: predict(net, x, hybridize) for hybridize in (False, True)}
@@ -170,27 +185,36 @@ def examine(zoo: str, name: str, folder: str) -> Row:
     return row
 
 
+def cells_for(zoo: str, name: str) -> str:
+    warnings.simplefilter("ignore")  # the zoos' nets have many of their own
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            row = examine(zoo, name, folder)
+    except Exception as error:
+        return f"fails: {' '.join(repr(error).split())[:200]} | | |"
+    return f"{row.layers} | {row.fused} | `{row.first}` | `{row.last}`"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a pattern for the nets' names")
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "docs/zoo.md")
     args = parser.parse_args()
-    warnings.simplefilter("ignore")  # the zoos' nets have many of their own
-    lines, failures = [INTRODUCTION], 0
-    for zoo, names in (("MXNet", MXNET), ("GluonCV", GLUONCV)):
-        lines += [f"## {zoo}\n", "| net | layers | fused | first | last |", "| --- " * 5 + "|"]
-        for name in tqdm([n for n in names.split() if re.search(args.only, n)], zoo, unit="net"):
-            try:
-                with tempfile.TemporaryDirectory() as folder:
-                    row = examine(zoo, name, folder)
-                cells = f"{row.layers} | {row.fused} | `{row.first}` | `{row.last}`"
-            except Exception as error:
-                cells = f"fails: {' '.join(repr(error).split())[:200]} | | |"
-                failures += 1
-            lines.append(f"| {name} | {cells} |")
-            tqdm.write(lines[-1])
-        lines.append("")
+    lines = [INTRODUCTION]
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, os.putenv, ("MXNET_MKLDNN_ENABLED", "0")) as without_onednn:
+        for zoo, names in (("MXNet", MXNET), ("GluonCV", GLUONCV)):
+            lines += [f"## {zoo}\n", "| net | layers | fused | first | last |", "| --- " * 5 + "|"]
+            for name in tqdm([n for n in names.split() if re.search(args.only, n)], zoo):
+                if "kinetics" in name:
+                    cells = without_onednn.submit(cells_for, zoo, name).result()
+                else:
+                    cells = cells_for(zoo, name)
+                lines.append(f"| {name} | {cells} |")
+                tqdm.write(lines[-1])
+            lines.append("")
     args.output.write_text("\n".join(lines), encoding="utf-8")
+    failures = sum("| fails: " in line for line in lines)
     sys.exit(f"{failures} nets failed" if failures else 0)
 
 

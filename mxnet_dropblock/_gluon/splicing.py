@@ -51,7 +51,9 @@ class Splice:
 
     def _run_after(self, *args: Any, **kwargs: Any) -> Any:
         x = self._original(self._method)(*args, **kwargs)
-        if self.block._forward_hooks and self.layer._forward_hooks and isinstance(x, mx.nd.NDArray):
+        if isinstance(x, mx.sym.Symbol):  # the block may only be inferring its shapes
+            return self.layer.forward(x)
+        if self.block._forward_hooks and self.layer._forward_hooks:
             return self._run_with_late_hooks(x)
         return self.layer(x)
 

@@ -6,14 +6,17 @@ import collections
 import contextlib
 import inspect
 import itertools
+import random
 import types
 from typing import Any, Iterator
 
 import mxnet as mx
+import numpy as np
 from mxnet.gluon.block import _flatten, _regroup
 
 from . import blocks, splicing
 
+_MUTABLE = (list, set, dict, collections.OrderedDict)
 _FOR_SYMBOLS = {"nd": mx.sym, "ndarray": mx.sym, "np": mx.sym.np, "npx": mx.sym.npx}
 
 
@@ -34,11 +37,16 @@ def _symbolic_class(kind: Any) -> Any:
 
 @contextlib.contextmanager
 def leaving_no_mark(net: Any) -> Iterator[None]:
-    """A trace must run no hook, use up no name, and fix no attribute, shape or type."""
+    """A trace must run no hook, use up no name or random number, and fix no attribute or shape."""
     saved = [(block, type(block), dict(vars(block))) for _, block in blocks.walk(net)]
     variables = {each: each._var for block, *_ in saved for each in block.params.values()}
+    counters = {block: block._scope._counter for block, *_ in saved}
+    generators = random.getstate(), np.random.get_state()
     try:
-        for block, kind, _ in saved:
+        for block, kind, attributes in saved:
+            # A forward pass may add to these, as Faster R-CNN's does to its children.
+            vars(block).update({k: v.copy() for k, v in attributes.items() if type(v) in _MUTABLE})
+            block._scope._counter = dict(counters[block])
             for hooks in ("_forward_pre_hooks", "_forward_hooks"):
                 vars(block)[hooks] = collections.OrderedDict()
             if not isinstance(block, mx.gluon.HybridBlock):
@@ -46,11 +54,14 @@ def leaving_no_mark(net: Any) -> Iterator[None]:
         with mx.name.NameManager():
             yield
     finally:
+        random.setstate(generators[0])
+        np.random.set_state(generators[1])
         for block, kind, attributes in saved:
             object.__setattr__(block, "__class__", kind)
             for name in vars(block).keys() - attributes.keys():
                 del vars(block)[name]
             vars(block).update(attributes)
+            block._scope._counter = counters[block]
         for parameter, variable in variables.items():
             parameter._var = variable
 

@@ -9,9 +9,8 @@ from . import portable_form
 from .graph import Graph, Node, Output
 
 
-def _node_for(record: Record, data: Output, name: str | None = None) -> Output:
-    attributes = operators.layer_attributes(record)
-    node = Node("GPUDropblock", name or f"{record.prefix}fwd", attributes, [data])
+def _node_for(record: Record, data: Output) -> Output:
+    node = Node("GPUDropblock", f"{record.prefix}fwd", operators.layer_attributes(record), [data])
     if WHY_PORTABLE:
         portable_form.make_portable(node)
     return Output(node)
@@ -19,10 +18,11 @@ def _node_for(record: Record, data: Output, name: str | None = None) -> Output:
 
 def insert_behind(graph: Graph, output: Output, record: Record) -> None:
     """For all its consumers. An output of the graph keeps its name, which passes to the layer."""
-    nodes, name = graph.nodes(), None
+    nodes, dropped = graph.nodes(), _node_for(record, output)
     if output in graph.heads and not output.node.is_variable:
-        name, output.node.name = output.node.name, f"{output.node.name}_undropped"
-    dropped = _node_for(record, output, name)
+        if WHY_PORTABLE:  # there the layer's output is named differently
+            dropped = Output(Node("_copy", "", inputs=[dropped]))
+        dropped.node.name, output.node.name = output.node.name, f"{output.node.name}_undropped"
     for outputs in (graph.heads, *(node.inputs for node in nodes)):
         outputs[:] = [dropped if each == output else each for each in outputs]
 

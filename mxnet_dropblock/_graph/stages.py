@@ -26,14 +26,19 @@ class Anatomy:
 
     def __init__(self, graph: Graph) -> None:
         self.maps, self.consumers = feature_maps(graph), graph.consumers()
-        self.pointwise = pointwise_arguments(self.maps)
-        self.activations = find_activations(graph, self.maps, self.pointwise)
+        self._pointwise = pointwise_arguments(self.maps)
+        self.activations = find_activations(graph, self.maps, self._pointwise)
         self.units = {unit.addition: unit for unit in find_units(self.maps)}
         self._heads = {head.node for head in graph.heads}
         self._levels = self._count_projections()
 
-    def has_one_use(self, node: Node) -> bool:
-        return len(self.consumers[node]) + (node in self._heads) == 1
+    def is_read_only_by(self, node: Node, reader: Node) -> bool:
+        """Or, if `reader` ends a pointwise function, by the other nodes of that."""
+        argument = self._pointwise.get(reader)
+        return node not in self._heads and all(
+            each is reader or (argument and self._pointwise.get(each) == argument)
+            for each in self.consumers[node]
+        )
 
     def _count_projections(self) -> dict[Node, tuple[float, int]]:
         """For each node, its resolution and the projections at that which lead to it."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 import mxnet as mx
+import numpy as np
 
 from .._gluon import blocks
 from .._gluon.layer import DropBlock
 from .._gluon.schedules import Schedule
-from .._ops import operators
 from .._runtime import checks
 from .._runtime.library import native, warn
 from . import attaching
@@ -56,6 +56,18 @@ def _block_sizes(block_size: Any, p: Any, groups: list[list[Place]]) -> list[Any
     return [block_size] * sum(map(len, groups))
 
 
+def _check_rank(layer: DropBlock, rank: int, place: str) -> None:
+    fits = {
+        "block_size": len(layer._record.settings.block) in (1, rank - 2),
+        "axes": all(-rank <= axis < rank for axis in np.ravel(layer.axes)),
+        "layout": len(layer.layout or "") in (0, rank),
+    }
+    for name in (name for name in fits if not fits[name]):
+        raise checks.refusal(
+            name, f"fit for the {rank} dimensions of {place!r}", getattr(layer, name)
+        )
+
+
 def _layer_for(place: Place, net: Any, options: dict[str, Any]) -> DropBlock:
     features = place.features
     layout = features.layout if features else None
@@ -67,7 +79,7 @@ def _layer_for(place: Place, net: Any, options: dict[str, Any]) -> DropBlock:
         with net.name_scope():
             layer = DropBlock(**options)
     if features and layout and not features.is_reshaped:
-        operators.check_rank(layer._record, len(layout), place.name)
+        _check_rank(layer, len(layout), place.name)
     layer._record.is_added = True
     return layer
 
@@ -226,8 +238,9 @@ def replace_gluoncv_dropblock(
     """
     theirs = _peers_in(net)
     if not theirs:
+        kind = type(net).__name__
         raise ValueError(
-            f"net must hold a DropBlock of GluonCV, but this {type(net).__name__} has none"
+            f"net must hold a DropBlock of GluonCV or resnest, but this {kind} has none"
         )
     with net.name_scope():
         ours = [

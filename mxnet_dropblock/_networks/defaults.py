@@ -17,7 +17,7 @@ from .._runtime import checks
 from .places import Finder, Place
 from .surveying import Survey
 
-_ALREADY = "net already has DropBlock in its units; assign p on those layers"
+_ALREADY = "net already has DropBlock in its backbone; assign p on those layers"
 
 
 def _chosen(stages: Any, found: list[Any]) -> dict[int, Any]:

@@ -8,11 +8,13 @@ import functools
 from typing import Any, Iterator, NamedTuple
 
 import mxnet as mx
+from mxnet.gluon import nn
 
 from .._gluon import blocks, splicing
 from .._graph.graph import Node, Output
 from .._graph.stages import Edge
 from .._runtime import checks
+from .._runtime.library import warn
 from .places import Finder, Place
 from .surveying import Survey
 
@@ -30,7 +32,7 @@ class Catalogue:
     """A model's blocks, nodes and shortcuts that give one feature map larger than 1x1."""
 
     def __init__(self, survey: Survey) -> None:
-        self._survey, self._anatomy, self.finder = survey, survey.anatomy, Finder(survey)
+        self._survey, self._anatomy, self._finder = survey, survey.anatomy, Finder(survey)
 
     @functools.cached_property
     def entries(self) -> list[Entry]:
@@ -70,7 +72,7 @@ class Catalogue:
 
     def _shortcuts(self) -> Iterator[Entry]:
         edges = map(self._anatomy.shortcut_of, self._anatomy.units.values())
-        for edge, place in self.finder.at_edges(edges).items():
+        for edge, place in self._finder.at_edges(edges).items():
             if place.is_shortcut:
                 yield Entry((place.name,), "shortcut", edge)
 
@@ -81,9 +83,9 @@ class Catalogue:
             is_free = self._is_free(entry.edge.output.node) or entry.kind == "shortcut"
             if is_free and not (entry.edge.unit and entry.edge.output.node.schema):
                 first.setdefault(entry.edge, entry)
-        others = self.finder.at_edges(edge for edge, entry in first.items() if entry.block is None)
+        others = self._finder.at_edges(edge for edge, entry in first.items() if entry.block is None)
         places = [
-            others[edge] if entry.block is None else self.finder.behind_block(entry.block)
+            others[edge] if entry.block is None else self._finder.behind_block(entry.block)
             for edge, entry in first.items()
         ]
         return [place for place in places if place.can_be_reached]
@@ -92,19 +94,26 @@ class Catalogue:
         survey, calls = self._survey, self._survey.calls_by_block.get(block, [])
         if splicing.has_layer(block):
             raise checks.refusal("each of after", _FREE, given)
-        place = self.finder.behind_block(block)
+        place = self._finder.behind_block(block)
         described = f"{place.name!r}, a {type(block).__name__},"
         if not all(call.returns_one for call in calls):
             raise ValueError(f"after: {described} returns several arrays, and a layer takes one")
         if place.features and place.features.is_flat:
             raise ValueError(f"after: {described} returns 2 dimensions, and a layer takes 3 to 5")
-        is_bypassed = not calls and any(
-            each in survey.calls_by_block for _, each in blocks.walk(block)
-        )
+        if place.features and place.features.is_reshaped:
+            place.features = None  # its layout is unknown
+        inner = (each for _, each in blocks.walk(block))
+        is_bypassed = not calls and any(each in survey.calls_by_block for each in inner)
         if is_bypassed and survey.is_training and not survey.failure:
             raise ValueError(
                 f"after: {described} is never called, as its parent calls its children; name one "
                 "of those"
+            )
+        is_unchecked = block is not survey.model and calls and not calls[0].parent
+        if is_unchecked and isinstance(block, (nn.Sequential, nn.HybridSequential)):
+            warn(
+                f"after: {described} is in a net that does not run on symbols. If that calls its "
+                "children one by one, name the last of them, or nothing is dropped"
             )
         return place
 
@@ -129,17 +138,13 @@ class Catalogue:
         ]
 
     def _miss(self, given: Any) -> ValueError:
-        what = (
-            "a node of symbol"
-            if isinstance(self._survey.model, mx.sym.Symbol)
-            else "a block of net"
-        )
+        is_symbol = isinstance(self._survey.model, mx.sym.Symbol)
+        what = "a node of symbol" if is_symbol else "a block of net"
         message = f"each of after must be {what}, or name one that gives a feature map, got "
         if not isinstance(given, str):
             return ValueError(message + getattr(given, "__name__", repr(given)))
-        names = dict.fromkeys(name for entry in self.entries for name in entry.names[:2])
-        wanted = given.replace("*", "")
-        near = difflib.get_close_matches(wanted, (n for n in names if "_output" not in n), 3, 0.5)
+        names = {name for entry in self.entries for name in entry.names if "_output" not in name}
+        near = difflib.get_close_matches(given.replace("*", ""), names, cutoff=0.5)
         hint = f"did you mean {', '.join(map(repr, near))}? " if near else ""
         return ValueError(f"{message}{given!r}; {hint}dropblock_places lists the names")
 
@@ -152,9 +157,7 @@ class Catalogue:
             raise self._miss(given)
         places = self.places_of(entries)
         if not places:
-            raise checks.refusal(
-                "each of after", "the output of a block, with no DropBlock yet", given
-            )
+            raise checks.refusal("each of after", f"the output of {_FREE}", given)
         return places
 
 

@@ -19,9 +19,7 @@ from .surveying import Call, Survey
 
 Way = Any  # a functools.partial that takes a layer, joins it to a block, and returns a splice
 # Dropping the input of one of these is the same as dropping its output.
-_COMMUTING = re.compile(
-    r"Dropout|_copy|Cast|amp_cast|_(npi_)?(mul(tiply)?|(true_)?div(ide)?)_scalar"
-)
+_COMMUTING = re.compile(r"Dropout|_copy|Cast|_(npi_)?(mul(tiply)?|(true_)?div(ide)?)_scalar")
 
 
 class Spot(NamedTuple):
@@ -71,16 +69,26 @@ class Finder:
         place = Place(self._survey.paths[block], features, block=block)
         if output and isinstance(block, mx.gluon.SymbolBlock):
             place.spot = self._spot(output.node, output.position)
-        place.ways = (
-            functools.partial(splicing.InGraph if place.spot else splicing.Splice, block),
-        )
+        splice = splicing.InGraph if place.spot else splicing.Splice
+        place.ways = (functools.partial(splice, block),)
         return place
 
     def at_edges(self, edges: Iterable[Edge]) -> dict[Edge, Place]:
         """A block that is called several times serves only if all its outputs are wanted."""
         equals = {edge: self._equal_outputs(edge) for edge in edges}
         wanted = {output for outputs in equals.values() for output in outputs}
-        return {edge: self._at_edge(edge, outputs, wanted) for edge, outputs in equals.items()}
+        places = {edge: self._at_edge(edge, outputs, wanted) for edge, outputs in equals.items()}
+        # Once it has a layer, its other outputs need none of their own.
+        served = {
+            call.outputs[0]: place
+            for place in places.values()
+            if len(calls := self._survey.calls_by_block.get(place.block, ())) > 1
+            for call in calls
+        }
+        return {
+            edge: next((served[each] for each in equals[edge] if each in served), place)
+            for edge, place in places.items()
+        }
 
     def _spot(self, node: Node, position: int, role: str = "") -> Spot | None:
         origin = self._survey.origin_of(node)
@@ -89,25 +97,19 @@ class Finder:
     def _equal_outputs(self, edge: Edge) -> list[Output]:
         """The edge's tensor, and then earlier ones that can be dropped in its place."""
         anatomy, found = self._anatomy, [edge.output]
-        if edge.unit and not (edge.unit.shortcut and anatomy.has_one_use(edge.output.node)):
+        unit = edge.unit
+        if unit and not (
+            unit.shortcut and anatomy.is_read_only_by(edge.output.node, unit.addition)
+        ):
             return []
         while True:
             node = found[-1].node
             earlier = anatomy.activations.get(node)
             if not earlier and _COMMUTING.fullmatch(node.op):
                 earlier = node.inputs[0]
-            if not earlier or not all(
-                self._leads_only_to(each, node) for each in anatomy.consumers[earlier.node]
-            ):
+            if not earlier or not anatomy.is_read_only_by(earlier.node, node):
                 return found
             found.append(earlier)
-
-    def _leads_only_to(self, node: Node, end: Node) -> bool:
-        """For the few nodes of one activation function."""
-        argument = self._anatomy.pointwise.get(node)
-        return node is end or (
-            argument is not None and argument == self._anatomy.pointwise.get(end)
-        )
 
     def _at_edge(self, edge: Edge, outputs: list[Output], wanted: set[Output]) -> Place:
         survey, node = self._survey, edge.output.node
@@ -120,10 +122,8 @@ class Finder:
                 return Place(output.node.name, self._anatomy.maps.get(node), spot=spot)
             for call in self._returned_by[output]:
                 calls = survey.calls_by_block[call.block]
-                is_free = not splicing.has_layer(call.block)
-                if is_free and all(
-                    each.returns_one and each.outputs[0] in wanted for each in calls
-                ):
+                is_wanted = all(each.returns_one and each.outputs[0] in wanted for each in calls)
+                if is_wanted and not splicing.has_layer(call.block):
                     choices.append((len(calls), call.block))
         if not choices:
             return self._on_shortcut(edge.unit) if edge.unit else Place(node.name)

@@ -46,6 +46,15 @@ def symbol_of(holder: Any) -> Any:
     return holder if isinstance(holder, mx.sym.Symbol) else holder._cached_graph[1]
 
 
+def _simplified(graph: Graph) -> Graph:
+    """Without the nodes that AMP and the portable path add, which would hide its structure."""
+    for node in graph.dropblock_nodes():
+        portable_form.make_full(node)
+    casts = [node for node in graph.nodes() if node.op in ("amp_cast", "amp_multicast")]
+    graph.replace({Output(n, at): each for n in casts for at, each in enumerate(n.inputs)})
+    return graph
+
+
 def _ways_to_call(block: Any) -> Iterator[tuple[bool, Callable[[], list[Any]]]]:
     """Whether to train, and the arguments. A detector may need its labels in training."""
     for training in (True, False):
@@ -67,12 +76,10 @@ class Survey:
         self._numbered: list[Call] = []
         self._holders: list[Any] = []
         if isinstance(model, mx.sym.Symbol):
-            self.graph = self._marked_graph(model)
+            self.graph = _simplified(self._marked_graph(model))
         else:
             self.paths = {block: path for path, block in blocks.walk(model)}
             self.graph = self._graph_of(self._trace_parts(model))
-        for node in self.graph.dropblock_nodes():
-            portable_form.make_full(node)
 
     @functools.cached_property
     def anatomy(self) -> Anatomy:
@@ -164,7 +171,7 @@ class Survey:
         """Names need not be unique, so the calls' tensors are found by making them outputs too."""
         lists = [outputs, *(each for call in self.calls for each in (call.inputs, call.outputs))]
         symbols = [each for tensors in lists for each in tensors if each is not None]
-        heads: Iterator[Output] = iter(Graph.of(mx.sym.Group(symbols)).heads if symbols else ())
+        heads = iter(_simplified(Graph.of(mx.sym.Group(symbols))).heads if symbols else ())
         for tensors in lists:
             tensors[:] = [None if each is None else next(heads) for each in tensors]
         return Graph(outputs)

@@ -48,17 +48,6 @@ def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:
     return read_arguments(given)
 
 
-def check_rank(record: Record, rank: int, place: str) -> None:
-    """Raises ValueError if a layer's block, axes or layout do not fit data of that rank."""
-    given = {**record.options, "block_size": record.settings.block_size}
-    node = registry.function(mx.sym, "GPUDropblock")(mx.sym.var("data"), name="check", **given)
-    try:
-        node.infer_shape(data=(1,) * rank)
-    except mx.MXNetError as error:
-        cause = str(error).partition("GPUDropblock: ")[2]
-        raise ValueError(f"{place!r} gives {rank} dimensions: {cause}") from None
-
-
 def read_arguments(attributes: dict[str, Any]) -> dict[str, Any]:
     """What a layer takes from the attributes of a GPUDropblock, as Python values."""
     values = {name: DROPBLOCK.value(attributes, name) for name in _LAYER_ARGUMENTS}

@@ -314,3 +314,15 @@ def test_removing_reaches_a_wrapped_backbone_and_leaves_a_nets_own_layers():
     assert dropped(net) == about(0.55)
     assert remove_dropblock(net) == layers and remove_dropblock(net) == []
     assert dropped(net) == about(0.1)
+
+
+def test_the_layer_of_the_resnest_package_is_replaced_too():
+    attributes = {"__module__": "resnest.gluon.dropblock", "drop_prob": 0.3, "block_size": 3}
+    net = chain(type("DropBlock", (gluon.HybridBlock,), attributes)())
+    assert replace_gluoncv_dropblock(net) == [net[0]] and dropped(net) == about(0.3)
+
+
+@pytest.mark.one_path
+def test_adding_to_a_net_with_gluoncvs_layers_warns():
+    with pytest.warns(UserWarning, match="also has 27 DropBlock layers of GluonCV"):
+        assert len(add_dropblock(from_gluoncv("resnest", "resnest50"))) == 36

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.helpers import ROOT, run_main, run_python
+from support.helpers import ROOT, gluoncv_module, run_main, run_python
 
 
 @pytest.mark.one_path
@@ -58,3 +58,17 @@ def test_the_accuracy_benchmark_tests_only_the_rates_that_won(tmp_path):
     (tmp_path / "train.bin").write_bytes(b"cut short")
     with pytest.raises(AssertionError, match=f"error: {tmp_path}/train.bin is cut short"):
         run_main(script, "--data", tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.one_path
+@pytest.mark.parametrize(
+    "only", ["mobilenetv2_0.25|vgg11$|cifar_wide|small_v1_c", "r2plus1d|yolo3_mob|ssd_300_mob"]
+)
+def test_a_sample_of_the_zoos_gives_the_manuals_rows(tmp_path, only):
+    gluoncv_module("model_zoo")
+    page, path = tmp_path / "zoo.md", {"PYTHONPATH": str(ROOT)}  # GluonCV needs SciPy
+    run_python(ROOT / "benchmarks/zoo.py", "--only", only, "--output", page, environment=path)
+    rows = [row for row in page.read_text("utf-8").splitlines() if "`" in row and row[0] == "|"]
+    assert len(rows) == only.count("|") + 1
+    assert set(rows) <= set((ROOT / "docs/zoo.md").read_text("utf-8").splitlines())

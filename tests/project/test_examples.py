@@ -4,10 +4,12 @@ import gzip
 import re
 import struct
 
+import mxnet as mx
 import numpy as np
 import pytest
 
-from support.helpers import ROOT, run_main
+from support.helpers import ROOT, gluoncv_module, run_main
+from support.nets import small_resnet
 
 
 def train(tmp_path, *arguments):
@@ -90,3 +92,33 @@ def test_uncertainty_rises_as_digits_turn(ctx, tmp_path):
     printed = run_main(ROOT / "examples/uncertainty.py", *options).stdout
     bits = {int(a): float(b) for a, b in re.findall(r"by (\d+) degrees: ([\d.]+)", printed)}
     assert 0 < bits[0] < bits[45] and picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.one_path
+def test_fine_tuning_a_symbol_file(ctx, tmp_path):
+    net, prefix = small_resnet(2, "BasicBlock"), str(tmp_path / "net")
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    net(mx.nd.ones((1, 3, 12, 12)))
+    net.export(prefix)
+
+    def run(*options):
+        files = f"{prefix}-symbol.json", f"{prefix}-0000.params", "--output", tmp_path / "tuned"
+        command = ROOT / "examples/finetune_symbol.py", *files, "--device", ctx.device_type
+        return run_main(*command, "--epochs", 2, "--learning-rate", 0.01, *options).stdout
+
+    printed = run("--shape", 3, 12, 12)
+    assert printed.count("_dropblock ") == 12
+    assert float(re.search(r"test accuracy: ([\d.]+)%", printed).group(1)) > 60
+    assert "Dropblock" not in (tmp_path / "tuned-symbol.json").read_text()
+    with pytest.raises(AssertionError, match=r"error: .*params holds no \w+ of shape \(1,\)"):
+        run("--shape", 1, 12, 12)
+
+
+@pytest.mark.slow
+@pytest.mark.one_path
+def test_a_detector_learns_with_layers_in_its_backbone_and_neck():
+    gluoncv_module("model_zoo")
+    printed = run_main(ROOT / "examples/detection.py", "--steps", 120, "--device", "cpu").stdout
+    assert printed.count("_dropblock ") == 8 and printed.count("_expand_") == 2
+    assert float(re.search(r"found ([\d.]+)%", printed).group(1)) > 30  # chance is below 10

@@ -1,0 +1,107 @@
+"""Train GluonCV's SSD to find handwritten digits, with DropBlock in its backbone and its neck.
+
+SSD keeps both in a SymbolBlock, so the layers go into that block's graph.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from mxnet_dropblock import LinearSchedule, add_dropblock, describe_dropblock
+
+import gluoncv
+import mxnet as mx
+import numpy as np
+from gluoncv.model_zoo.ssd.target import SSDTargetGenerator
+from mxnet import autograd
+from mxnet.gluon.model_zoo import vision
+from tqdm import tqdm
+
+import images
+from common import add_device_option, make_trainer, positive, to_input
+
+BATCH_SIZE, CANVAS, DIGIT = 16, 32, 16
+
+
+def build_net() -> Any:
+    backbone = vision.ResNetV1(vision.BasicBlockV1, [1, 1, 1], [16, 16, 32, 64], thumbnail=True)
+    return gluoncv.model_zoo.SSD(
+        backbone,
+        CANVAS,
+        features=["stage3_activation0"],
+        num_filters=[64],
+        sizes=[DIGIT, DIGIT + 4, CANVAS],
+        ratios=[[1], [1]],
+        steps=[4, 8],
+        classes=list("0123456789"),
+        min_depth=32,
+        anchor_alloc_size=16,
+    )
+
+
+def scatter(digits: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+    """Each digit somewhere on a canvas of its own, and its box as left, top, right and bottom."""
+    canvases = np.zeros((len(digits), 1, CANVAS, CANVAS), np.uint8)
+    corners = random.randint(0, CANVAS - DIGIT + 1, (len(digits), 2))
+    for canvas, digit, (left, top) in zip(canvases, digits, corners):
+        canvas[:, top : top + DIGIT, left : left + DIGIT] = digit
+    return canvases, np.hstack([corners, corners + DIGIT])[:, None]
+
+
+def train(net: Any, schedule: LinearSchedule, split: images.Split, steps: int, ctx: Any) -> None:
+    trainer, random = make_trainer(net, steps, 5e-3), np.random.RandomState(0)
+    schedule.follow(trainer)
+    targets_for = SSDTargetGenerator(negative_mining_ratio=-1)
+    box_loss = gluoncv.loss.SSDMultiBoxLoss()
+    net.hybridize(static_alloc=True)
+    for _ in tqdm(range(steps), desc=f"training on {ctx}", unit="batch"):
+        chosen = random.randint(len(split.labels), size=BATCH_SIZE)
+        canvases, boxes = scatter(split.images[chosen], random)
+        with autograd.record():
+            scores, offsets, anchors = net(to_input(canvases, ctx))
+            with autograd.pause():
+                labels = split.labels[chosen].reshape(-1, 1, 1, 1)
+                targets = [
+                    targets_for(anchors.copyto(mx.cpu()), None, *map(mx.nd.array, pair))[:2]
+                    for pair in zip(boxes[:, None], labels)
+                ]
+                joined = [mx.nd.concat(*each, dim=0).copyto(ctx) for each in zip(*targets)]
+            loss = box_loss(scores, offsets, *joined)[0]
+        autograd.backward(loss)
+        trainer.step(1)
+
+
+def share_found(net: Any, split: images.Split, ctx: Any) -> float:
+    """Of the images whose best box has the right class and overlaps the true one by half."""
+    net.hybridize()  # SSD's graph differs in prediction
+    canvases, boxes = scatter(split.images, np.random.RandomState(1))
+    classes, _, found = (each[:, 0].asnumpy() for each in net(to_input(canvases, ctx)))
+    overlaps = gluoncv.utils.bbox_iou(found, boxes[:, 0]).diagonal()
+    return float(np.mean((classes[:, 0] == split.labels) & (overlaps > 0.5)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=positive, default=500)
+    parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
+    add_device_option(parser)
+    args = parser.parse_args()
+
+    mx.random.seed(0)
+    net, schedule = build_net(), LinearSchedule(args.steps)
+    try:
+        training, test = images.load("digits")
+        add_dropblock(net, args.p, 3, schedule)
+        add_dropblock(net, args.p, 2, schedule, after="*expand_*relu*")
+    except (images.DataError, ValueError) as error:
+        parser.error(str(error))
+    net.initialize(ctx=args.device)
+
+    train(net, schedule, training, args.steps, args.device)
+    print(describe_dropblock(net))
+    print(f"found {share_found(net, test, args.device):.1%} of {len(test.labels)} test digits")
+
+
+if __name__ == "__main__":
+    main()

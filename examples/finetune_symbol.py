@@ -1,0 +1,129 @@
+"""Fine-tune a model that exists only as a symbol file and a parameter file, with DropBlock.
+
+The model gets a new classifier, is trained by Module.fit, and is saved for plain MXNet.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from mxnet_dropblock import (
+    LinearSchedule,
+    ScheduleHandler,
+    describe_dropblock,
+    insert_dropblock,
+    strip_dropblock,
+)
+
+import mxnet as mx
+import numpy as np
+from tqdm import tqdm
+
+import images
+from common import add_device_option, new_file, positive, to_input
+
+BATCH_SIZE = 32
+HEAD = "finetuned_classifier"
+
+
+def features_of(symbol: Any, name: str | None) -> Any:
+    """A node's output. By default, what the last layer with weights reads."""
+    nodes = json.loads(symbol.tojson())["nodes"]
+    learned = [node for node in nodes if node["op"] in ("FullyConnected", "Convolution")]
+    name = name or (learned and nodes[learned[-1]["inputs"][0][0]]["name"])
+    outputs = [each for each in symbol.get_internals() if each.name == name]
+    if not outputs:
+        raise ValueError(f"--features must name a node of the symbol, got {name!r}")
+    return outputs[-1]
+
+
+def batches(split: images.Split, shape: list[int], name: str, shuffle: bool) -> Any:
+    """The images, stretched to the model's size and its number of channels."""
+    pixels = split.images
+    for axis, size in enumerate(shape, 1):
+        pixels = pixels.take(np.arange(size) * pixels.shape[axis] // size, axis)
+    data = {name: to_input(pixels, mx.cpu())}
+    return mx.io.NDArrayIter(data, split.labels.astype("float32"), BATCH_SIZE, shuffle)
+
+
+def weights_for(symbol: Any, file: str, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The weights and the auxiliary states: the file's, and new ones for the classifier."""
+    stored = {key.split(":")[-1]: array for key, array in dict(mx.nd.load(file)).items()}
+    inputs = dict(each[:2] for each in data.provide_data + data.provide_label)
+    weight_shapes, _, state_shapes = symbol.infer_shape(**inputs)
+    weights = dict(zip(symbol.list_arguments(), weight_shapes))
+    states = dict(zip(symbol.list_auxiliary_states(), state_shapes))
+    for name, shape in {**weights, **states}.items():
+        if name.startswith(HEAD):
+            stored[name] = mx.nd.random.normal(0, 0.01, shape)
+        elif name not in inputs and (name not in stored or stored[name].shape != shape):
+            raise ValueError(f"{file} holds no {name} of shape {shape}")
+    return {n: stored[n] for n in weights if n not in inputs}, {n: stored[n] for n in states}
+
+
+def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("symbol", help="such as model-symbol.json")
+    parser.add_argument("parameters", help="such as model-0000.params")
+    parser.add_argument(
+        "--shape", type=positive, nargs=3, default=[3, 224, 224], metavar=("C", "H", "W")
+    )
+    parser.add_argument("--features", help="the node that the new classifier reads")
+    parser.add_argument("--after", nargs="+", help="names or patterns of nodes to drop after")
+    parser.add_argument("--data", default="digits", help=f"{', '.join(images.NAMES)}, or a folder")
+    parser.add_argument("--images", type=positive, default=2000, help="the most to use of a split")
+    parser.add_argument("--epochs", type=positive, default=3)
+    parser.add_argument("--learning-rate", type=float, default=1e-3)
+    parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
+    parser.add_argument("--block-size", type=int, default=3)
+    parser.add_argument("--output", type=new_file, default="finetuned", help="the files' prefix")
+    add_device_option(parser)
+    return parser, parser.parse_args()
+
+
+def main() -> None:
+    parser, args = parse_arguments()
+    mx.random.seed(0)
+    np.random.seed(0)
+    try:
+        splits = [
+            images.Split(pixels[: args.images], labels[: args.images])
+            for pixels, labels in images.load(args.data)
+        ]
+        steps = args.epochs * -(-len(splits[0].labels) // BATCH_SIZE)
+        schedule, classes = LinearSchedule(steps), int(splits[0].labels.max()) + 1
+
+        features = features_of(mx.sym.load(args.symbol), args.features)
+        scores = mx.sym.FullyConnected(features, num_hidden=classes, name=HEAD)
+        symbol = mx.sym.SoftmaxOutput(scores, name="softmax")
+        symbol = insert_dropblock(symbol, args.p, args.block_size, schedule, after=args.after)
+
+        name = symbol.list_arguments()[0]
+        training, test = (batches(each, args.shape, name, each is splits[0]) for each in splits)
+        weights, states = weights_for(symbol, args.parameters, training)
+    except (images.DataError, ValueError, RuntimeError) as error:  # MXNetError is a RuntimeError
+        parser.error(str(error))
+
+    module = mx.mod.Module(symbol, [name], context=args.device)
+    with tqdm(total=steps, desc=f"training on {args.device}", unit="batch") as bar:
+        module.fit(
+            training,
+            num_epoch=args.epochs,
+            arg_params=weights,
+            aux_params=states,
+            optimizer="adam",
+            optimizer_params={"learning_rate": args.learning_rate},
+            batch_end_callback=[ScheduleHandler(schedule), lambda _: bar.update()],
+        )
+    print(describe_dropblock(symbol))
+    guesses = module.predict(test).asnumpy().argmax(1)
+    print(f"test accuracy: {np.mean(guesses == splits[1].labels):.2%} on {len(guesses)} images")
+    prefix = str(args.output)
+    mx.model.save_checkpoint(prefix, args.epochs, strip_dropblock(symbol), *module.get_params())
+    print(f"saved {prefix}-symbol.json and {prefix}-{args.epochs:04d}.params")
+
+
+if __name__ == "__main__":
+    main()
