@@ -72,7 +72,7 @@ INTRODUCTION = """# Nets that have been tried
 Each got `add_dropblock(net)` with no further argument, and random weights. `make zoo` writes this
 page. It checks for each net on the CPU, both eagerly and hybridized, that
 
-- it predicts as it did before;
+- it predicts as it did before, or for an R-CNN with a feature pyramid, gives the same pyramid;
 - parameters and a Trainer's states load from the plain net, and back into it;
 - in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
 
@@ -120,7 +120,9 @@ def arrays_in(output: Any) -> list[Any]:
 
 def predict(net: Any, x: Any, hybridize: bool) -> list[np.ndarray]:
     net.hybridize(hybridize)  # anew, as a detector's graph differs in training
-    return [each.asnumpy() for each in arrays_in(net(x))]
+    # On the CPU, such a detector's boxes differ from call to call, also without DropBlock.
+    has_pyramid = isinstance(net, gluoncv.model_zoo.FasterRCNN) and net.num_stages > 1
+    return [each.asnumpy() for each in arrays_in((net.features if has_pyramid else net)(x))]
 
 
 def train(net: Any, inputs: list[Any], hybridize: bool, load: Callable[[Any], object]) -> Any:
@@ -188,7 +190,7 @@ def examine(zoo: str, name: str, folder: str) -> Row:
 def cells_for(zoo: str, name: str) -> str:
     warnings.simplefilter("ignore")  # the zoos' nets have many of their own
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, mx.name.NameManager():
             row = examine(zoo, name, folder)
     except Exception as error:
         return f"fails: {' '.join(repr(error).split())[:200]} | | |"
@@ -203,16 +205,22 @@ def main() -> None:
     lines = [INTRODUCTION]
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, os.putenv, ("MXNET_MKLDNN_ENABLED", "0")) as without_onednn:
-        for zoo, names in (("MXNet", MXNET), ("GluonCV", GLUONCV)):
-            lines += [f"## {zoo}\n", "| net | layers | fused | first | last |", "| --- " * 5 + "|"]
-            for name in tqdm([n for n in names.split() if re.search(args.only, n)], zoo):
-                if "kinetics" in name:
-                    cells = without_onednn.submit(cells_for, zoo, name).result()
-                else:
-                    cells = cells_for(zoo, name)
-                lines.append(f"| {name} | {cells} |")
-                tqdm.write(lines[-1])
-            lines.append("")
+        zoos = {"MXNet": MXNET.split(), "GluonCV": GLUONCV.split()}
+        chosen = {zoo: [n for n in names if re.search(args.only, n)] for zoo, names in zoos.items()}
+        videos = {
+            name: without_onednn.submit(cells_for, "GluonCV", name)
+            for name in chosen["GluonCV"]
+            if "kinetics" in name
+        }
+        rows = {
+            (zoo, name): cells_for(zoo, name)
+            for zoo, names in chosen.items()
+            for name in tqdm([name for name in names if name not in videos], zoo)
+        }
+        rows.update({("GluonCV", name): videos[name].result() for name in tqdm(videos, "videos")})
+    for zoo, names in chosen.items():
+        lines += [f"## {zoo}\n", "| net | layers | fused | first | last |", "| --- " * 5 + "|"]
+        lines += [*(f"| {name} | {rows[zoo, name]} |" for name in names), ""]
     args.output.write_text("\n".join(lines), encoding="utf-8")
     failures = sum("| fails: " in line for line in lines)
     sys.exit(f"{failures} nets failed" if failures else 0)

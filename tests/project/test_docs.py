@@ -5,6 +5,7 @@ import shlex
 
 import mxnet_dropblock
 
+import numpy as np
 import pytest
 
 from support.helpers import ROOT, code_blocks, run_main
@@ -23,6 +24,8 @@ del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 def test_a_block_runs(tmp_path, monkeypatch, name):
     language, text = BLOCKS[name]
     monkeypatch.chdir(tmp_path)
+    if "rcnn" in text and np.lib.NumpyVersion(np.__version__) >= "1.24.0":
+        pytest.skip("GluonCV's R-CNNs need an earlier NumPy")
     if language == "python":
         assert "assert " in text
         # It runs in this process, so check here that it would have imported the package first.
