@@ -22,7 +22,7 @@ def _order_of(way: Way) -> int:
 
 
 def _running(survey: Survey) -> dict[Record | None, bool]:
-    """The layers in the graph, each with whether only additions read it."""
+    """The layers in the graph, each with whether one addition alone reads it."""
     consumers = survey.graph.consumers()
     found: dict[Record | None, bool] = {}
     for node in survey.graph.dropblock_nodes():
@@ -47,12 +47,11 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
     splices: list[Any] = []
     try:
         while True:
-            tried = sorted(
-                (place for place in ways if ways[place]), key=lambda p: _order_of(ways[p][0])
-            )
-            splices += (ways[place][0](layers[place]) for place in tried)
+            tried = {place: left[0] for place, left in ways.items() if left}
             if not tried:
                 return list(ways), []
+            for place in sorted(tried, key=lambda place: _order_of(tried[place])):
+                splices.append(tried[place](layers[place]))
             check = Survey(survey.model)
             running = _running(check)
             if (check.failure and not survey.failure) or not earlier <= running.keys():
@@ -61,7 +60,7 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
             failed = [p for p in tried if p.is_shortcut and not running.get(layers[p]._record)]
             if not failed:
                 idle = [place for place in tried if layers[place]._record not in running]
-                return [place for place in ways if not ways[place]], idle
+                return [place for place in ways if place not in tried], idle
             _undo(splices)
             for place in failed:
                 del ways[place][0]
@@ -107,7 +106,5 @@ def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBl
     if missed:
         warn(f"{_names(missed)} get no DropBlock, as no block of the net gives those tensors")
     if idle and survey.is_training and not survey.failure:
-        warn(
-            f"the net's output does not depend on {_names(idle)}, so DropBlock may never run there"
-        )
+        warn(f"the net's output does not depend on {_names(idle)}, so DropBlock may never run")
     return [layer for place, layer in layers.items() if place not in missed]

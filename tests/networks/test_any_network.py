@@ -119,6 +119,24 @@ def test_an_addend_drops_the_shortcut_when_only_the_branch_is_hybridized():
     assert_close(in_training(twin, array(DATA)), in_training(net, array(DATA)))
 
 
+def test_a_layer_that_would_put_an_earlier_one_out_of_the_graph_is_refused():
+    class Flat(gluon.Block):
+        def __init__(self):
+            super().__init__()
+            self.stem, self.body = convolution(), nn.Sequential()
+            self.body.add(units.branch())
+
+        def forward(self, x):
+            x = self.stem(x)
+            return x + self.body(x)
+
+    net = Flat()
+    layers, text = add_dropblock(net), repr(net)
+    with pytest.raises(ValueError, match="an earlier layer would be left out"):
+        add_dropblock(net, after="body")
+    assert len(layers) == 3 and repr(net) == text
+
+
 def test_a_unit_keeps_what_it_assigns_and_a_trace_leaves_nothing():
     net, calls = initialized(staged(UNITS["elemwise_add"])), []
     net[5].register_forward_hook(lambda *_: calls.append(1))
