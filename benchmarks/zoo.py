@@ -77,7 +77,7 @@ page. It checks for each net on the CPU, both eagerly and hybridized, that
 - in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
 
 *Fused* counts the layers that run [in one pass](networks.md#fusing) with a ReLU or an addition.
-The rest follow another activation, or lead into a squeeze-and-excitation. *First* and *last* are
+Most others follow another activation, or lead into a squeeze-and-excitation. *First* and *last* are
 places as `after=` takes them.
 
 The video nets run with `MXNET_MKLDNN_ENABLED=0`, as MXNet cannot otherwise train them on a CPU,
