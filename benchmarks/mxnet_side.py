@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from mxnet_dropblock import DropBlock, LinearSchedule, Schedule
+from mxnet_dropblock import DropBlock, LinearSchedule, Schedule, fuse_dropblock
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
@@ -116,6 +116,19 @@ def scheduled_steps(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
     }
 
 
+def other_kind(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
+    def fused(options: dict[str, Any]) -> Contestant:
+        net = gluon.nn.HybridSequential()
+        net.add(gluon.nn.Activation("relu"), DropBlock(**options))
+        return training_step(buffers, fuse_dropblock(net))
+
+    return {
+        "kind": buffers.each(lambda x, y: mx.nd.GPUDropblock(x, out=y, **work.kind)),
+        "fused": fused(work.options),
+        "kind fused": fused(work.kind),
+    }
+
+
 def time_schedule_steps() -> dict[int, float]:
     """By the number of layers: microseconds of Python in a step."""
     medians, x = {}, mx.nd.ones((1, 1, 8, 8))
@@ -217,6 +230,8 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
         contestants["halves"] = buffers.each(
             lambda x, y: mx.nd.DropblockDoMask(x, mx.nd.DropblockGenMask(x, **work.options), out=y)
         )
+    if work.kind:
+        contestants.update(other_kind(work, buffers))
     if work.group in ("peers", "tiny"):
         contestants["Dropout forward"] = buffers.each(lambda x, y: mx.nd.Dropout(x, p, out=y))
         contestants["Dropout both"] = training_step(buffers, gluon.nn.Dropout(p))
@@ -226,15 +241,13 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
         contestants["GluonCV both"] = training_step(buffers, peer, hybridize=False)
     timings = race(contestants, mx.nd.waitall)
 
-    contestants["forward"].sweep()
-    check(work, x, buffers.outputs[-1])
+    for name in {"forward", "halves", "kind"} & contestants.keys():
+        contestants[name].sweep()
+        check(work, x, buffers.outputs[-1])
     if "backward" in contestants:
         contestants["backward"].sweep()
         check(work, x, recorded[-1], head)
-    if "halves" in contestants:
-        contestants["halves"].sweep()
-        check(work, x, buffers.outputs[-1])
-    for name in {"both", "resting", "moving", "seeded"} & contestants.keys():
+    for name in {"both", "resting", "moving", "seeded", "kind fused"} & contestants.keys():
         check(work, x, contestants[name].sweep()[-1], head)
     data = mx.sym.var("x")
     symbols = {"ours": mx.sym.GPUDropblock(data, **work.options), "Dropout": mx.sym.Dropout(data)}

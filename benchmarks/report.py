@@ -99,6 +99,12 @@ def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object
         yield from judge(f"backward, {where}", backward, rows, "backward")
     half = [row for row in groups["grid"] if row["options"]["p"] == 0.5]
     yield from judge("forward, p 0.5 and the hard cases", CLIFF[device], half + groups["cliff"])
+    yield from judge(
+        "other kinds over the default, forward", 1.2, groups["kind"], "kind", "forward"
+    )
+    yield from judge(
+        "the same, both passes with a ReLU", 1.2, groups["kind"], "kind fused", "fused"
+    )
     yield from judge("outside training", 1, groups["inference"])
     yield from judge(
         "tiny forward over Dropout's", 1.5, groups["tiny"], "forward", "Dropout forward"
@@ -196,6 +202,20 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
             (
                 [describe(row), with_spread(row, "copy"), ratio(row), ratio(row, "backward")]
                 for row in groups["cliff"]
+            ),
+        ),
+        table(
+            "Other kinds of block",
+            "Time over that of the default kind, at the same block and fraction dropped.",
+            ["kind", "default, µs", "forward", "both passes, fused with a ReLU"],
+            (
+                [
+                    describe(row),
+                    with_spread(row, "forward"),
+                    ratio(row, "kind", "forward"),
+                    ratio(row, "kind fused", "fused"),
+                ]
+                for row in groups["kind"]
             ),
         ),
         table(

@@ -24,7 +24,7 @@ SHAPES = [
 PLANE = (1, 1, 2048, 2048)
 TINY = (2, 4, 8, 8)
 DTYPES = ("float32", "float16")
-GROUPS = ("grid", "peers", "cliff", "schedule", "inference", "scaling", "tiny")
+GROUPS = ("grid", "peers", "cliff", "kind", "schedule", "inference", "scaling", "tiny")
 LAST_LAYOUTS = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
 
 
@@ -37,6 +37,7 @@ class Workload:
     options: dict[str, Any] = field(default_factory=dict)
     rate_array: str = ""  # "fixed" or "changing": the rate is an input, as in a hybridized layer
     offset: int = 0  # cells by which the tensors miss the start of their allocations
+    kind: dict[str, Any] = field(default_factory=dict)  # other options, that drop as `options` do
 
     def __post_init__(self) -> None:
         self.options = {"p": 0.1, "block_size": 7, **self.options}
@@ -106,6 +107,22 @@ def cliffs(shape: tuple[int, ...], dtype: str) -> Iterator[Workload]:
     yield Workload("cliff", "one huge plane", (1, 1, side, side), dtype)
 
 
+def kinds(small: tuple[int, ...], large: tuple[int, ...], dtype: str) -> Iterator[Workload]:
+    """For a shape with maps of 14x14, and one with maps of 56x56."""
+    for (shape, block), edges in itertools.product(
+        [(small, 7), (small, 3), (large, 7)], ("centered", "uniform")
+    ):
+        options = {"p": 0.1, "block_size": block}
+        name = f"edges {edges}, block {block}, {label(shape)}"
+        yield Workload("kind", name, shape, dtype, options, kind={**options, "edges": edges})
+    fraction = {"p": 0.1, "block_fraction": 0.5}
+    yield Workload("kind", f"block_fraction 0.5, {label(small)}", small, dtype, kind=fraction)
+    for shape, block, count, p in [(small, 7, 1, 0.25), (small, 3, 2, 0.09), (large, 7, 7, 0.1)]:
+        name = f"count {count}, block {block}, {label(shape)}"
+        options, counted = {"p": p, "block_size": block}, {"count": count, "block_size": block}
+        yield Workload("kind", name, shape, dtype, options, kind=counted)
+
+
 def all_workloads(device: str, shrink: int = 1) -> list[Workload]:
     divisor = shrink * (1 if device == "gpu" else 4)
     shapes = [(max(batch // divisor, 1), *rest) for batch, *rest in SHAPES]
@@ -117,7 +134,7 @@ def all_workloads(device: str, shrink: int = 1) -> list[Workload]:
         for shape in (half, shapes[0], shapes[1], shapes[3]):
             workloads.append(Workload("peers", label(shape), shape, dtype))
         workloads += [Workload("schedule", label(s), s, dtype) for s in (shapes[0], shapes[1])]
-        workloads += cliffs(shapes[0], dtype)
+        workloads += [*cliffs(shapes[0], dtype), *kinds(shapes[0], shapes[3], dtype)]
         workloads.append(Workload("inference", "outside training", shapes[0], dtype))
     for name, shape in {
         "base": half,

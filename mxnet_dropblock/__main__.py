@@ -15,7 +15,13 @@ def _sizes(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[,x]", text)))
 
 
-def _count(text: str) -> int:
+def _fractions(text: str) -> tuple[float, ...]:
+    if not re.fullmatch(r"\d*\.?\d+([,x]\d*\.?\d+)*", text):
+        raise argparse.ArgumentTypeError(f"must be shares like 0.3 or 0.3,1, got {text!r}")
+    return tuple(map(float, re.split("[,x]", text)))
+
+
+def _planes(text: str) -> int:
     if not re.fullmatch(r"\d{1,3}", text) or not 1 <= int(text) <= 256:
         raise argparse.ArgumentTypeError(f"must be from 1 to 256, got {text!r}")
     return int(text)
@@ -27,9 +33,11 @@ def _show(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     from ._cli.show import show
 
     seed = secrets.randbits(64) if args.seed is None else args.seed
-    options = {"p": args.p, "block_size": args.block_size, "calibrate": not args.paper}
+    rate = "p" if args.count is None else "count"
+    block = "block_fraction" if args.block_fraction else "block_size"
+    options = {name: getattr(args, name) for name in (rate, block, "edges")}
     try:
-        show(args.shape, args.planes, args.output, seed=seed, **options)
+        show(args.shape, args.planes, args.output, seed=seed, calibrate=not args.paper, **options)
     except (ValueError, OSError, mx.MXNetError) as error:
         parser.error(str(error).strip().splitlines()[-1].replace("DropblockGenMask: ", ""))
 
@@ -45,11 +53,20 @@ def main() -> None:
         default="14,14",
         help="a map of one or two sizes, or a whole channels-first tensor (default: 14,14)",
     )
-    show.add_argument("-p", "--p", type=float, default=0.1, help="the rate (default: 0.1)")
-    show.add_argument("--block-size", type=_sizes, default="7", help="(default: 7)")
+    rate, block = show.add_mutually_exclusive_group(), show.add_mutually_exclusive_group()
+    rate.add_argument("-p", "--p", type=float, default=0.1, help="the rate (default: 0.1)")
+    rate.add_argument("--count", type=int, help="exactly this many blocks on each plane")
+    block.add_argument("--block-size", type=_sizes, default="7", help="(default: 7)")
+    block.add_argument("--block-fraction", type=_fractions, help="the block's share of the map")
+    show.add_argument(
+        "--edges",
+        choices=("inside", "centered", "uniform"),
+        default="inside",
+        help="where a block may lie (default: inside)",
+    )
     show.add_argument("--paper", action="store_true", help="draw with calibrate=False")
     show.add_argument("--seed", type=int)
-    show.add_argument("--planes", type=_count, default=8, help="how many to draw (default: 8)")
+    show.add_argument("--planes", type=_planes, default=8, help="how many to draw (default: 8)")
     show.add_argument("-o", "--output", help="a PNG file to write, in place of the terminal")
 
     commands.add_parser("doctor", help="check the installation, and name the remedy for a fault")

@@ -57,10 +57,12 @@ def save_picture(planes: Any, title: str, path: str) -> None:
 
 def show(shape: tuple[int, ...], planes: int, output: str | None, **options: Any) -> None:
     dropped = draw_planes(shape, planes, **options)
-    size = "x".join(map(str, options["block_size"]))
+    size = "x".join(map(str, options.get("block_size") or options["block_fraction"]))
+    rate = "count" if "count" in options else "p"
+    edges = "" if options["edges"] == "inside" else f", edges {options['edges']}"
     title = (
         f"{len(dropped)} planes of {dropped.shape[1]}x{dropped.shape[2]}, block {size}, "
-        f"p {options['p']:g}: {dropped.mean():.1%} dropped"
+        f"{rate} {options[rate]:g}{edges}: {dropped.mean():.1%} dropped"
     )
     if output:
         save_picture(dropped[:planes], title, output)

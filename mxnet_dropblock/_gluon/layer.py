@@ -16,14 +16,14 @@ from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
 from .schedules import Schedule
 
-_FIXED = ("axes", "layout", "normalize", "calibrate", "seed")
+_FIXED = ("axes", "layout", "normalize", "calibrate", "seed", "edges", "block_fraction", "count")
 
 
 def _fixed(name: str) -> Any:
     """The property for an argument that cannot change."""
 
     def read(layer: DropBlock) -> Any:
-        return layer._record.options.get(name)
+        return layer._record.options.get(name, DROPBLOCK.value({}, name))
 
     def refuse(layer: DropBlock, value: Any) -> None:
         raise AttributeError(f"{name} is fixed once a layer is made, got {value!r}")
@@ -63,6 +63,13 @@ class DropBlock(mx.gluon.HybridBlock):
         fixes, so give each layer its own. Without it, ``mx.random.seed`` governs.
     schedule : Schedule, optional
         Sets the share of `p` that is dropped. Many layers may hold one schedule.
+    edges : {'inside', 'centered', 'uniform'}, default 'inside'
+        Whether a block lies wholly in the map, has its centre in it, or only has to touch it.
+    block_fraction : float or tuple of float, optional
+        In place of `block_size`: the block's share of the map, or one share per spatial axis.
+    count : int, optional
+        In place of `p`: exactly this many blocks on each plane. It excludes a schedule and
+        ``normalize='expected'``.
 
 
     Inputs:
@@ -75,7 +82,7 @@ class DropBlock(mx.gluon.HybridBlock):
     def __init__(
         self,
         p: float = checks.DEFAULT_P,
-        block_size: int | Sequence[int] = 7,
+        block_size: int | Sequence[int] = checks.DEFAULT_BLOCK_SIZE,
         mode: str = "training",
         *,
         keep_prob: float | None = None,
@@ -85,14 +92,20 @@ class DropBlock(mx.gluon.HybridBlock):
         calibrate: bool = True,
         seed: int | None = None,
         schedule: Schedule | None = None,
+        edges: str = "inside",
+        block_fraction: float | Sequence[float] | None = None,
+        count: int | None = None,
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
         if schedule is not None:
             checks.instance("schedule", schedule, Schedule, "a Schedule")
+        checks.alone("count", count, p=p, keep_prob=keep_prob, schedule=schedule)
         given = {
-            "block_size": block_size,
+            **operators.block_attribute(block_size, block_fraction),
+            "edges": edges,
+            "count": count,
             "mode": mode,
             "axes": axes,
             "layout": layout,
@@ -100,8 +113,8 @@ class DropBlock(mx.gluon.HybridBlock):
             "calibrate": calibrate,
             "seed": None if seed is None else checks.seed(seed),
         }
-        operators.warn_of_none(**given)
-        p, record = checks.rate(p, keep_prob), records.Record()
+        operators.warn_of_none(mode=mode, normalize=normalize, calibrate=calibrate)
+        p, record = checks.rate(p, keep_prob) if count is None else 0.0, records.Record()
         record.take_arguments(operators.checked_arguments(given))
         record.assign(
             p=p,
@@ -134,35 +147,41 @@ class DropBlock(mx.gluon.HybridBlock):
 
     def _assign_argument(self, name: str, value: Any) -> None:
         """The operator judges the value, together with the layer's other arguments."""
+        if name == "block_size" and self.block_fraction:
+            raise checks.refusal(
+                name, f"left alone with block_fraction={self.block_fraction}", value
+            )
         operators.warn_of_none(**{name: value})
         checked = operators.checked_arguments({**self._record.options, name: value})
-        sizes, layout = checked["block_size"], self.layout
+        sizes, layout = checked.get("block_size"), self.layout
         if layout and isinstance(sizes, tuple) and len(sizes) not in (1, len(layout) - 2):
             raise checks.refusal(name, f"one size, or one for each spatial axis of {layout}", value)
         self._assign(**{name: checked[name]})
 
     @property
-    def p(self) -> float:
-        """The expected fraction of cells dropped; with a schedule, at its full share."""
-        return self._record.settings.p
+    def p(self) -> float | None:
+        """The expected fraction of cells dropped, at a schedule's full share. None with `count`."""
+        return None if self._record.is_counted else self._record.settings.p
 
     @p.setter
     def p(self, value: float) -> None:
+        checks.alone("count", self.count, p=value)
         p, revision = checks.fraction("p", value), self._record.settings.revision + 1
         self._assign(p=p, applied_p=records.to_float32(p), revision=revision)
 
     @property
-    def keep_prob(self) -> float:
+    def keep_prob(self) -> float | None:
         """``1 - p``."""
-        return 1 - self.p
+        return None if self.p is None else 1 - self.p
 
     @keep_prob.setter
     def keep_prob(self, value: float) -> None:
+        checks.alone("count", self.count, keep_prob=value)
         self.p = 1 - checks.fraction("keep_prob", value)
 
     @property
-    def block_size(self) -> int | Sequence[int]:
-        """The size of a block, or one size per spatial axis."""
+    def block_size(self) -> int | Sequence[int] | None:
+        """The size of a block, or one size per spatial axis. None with `block_fraction`."""
         return self._record.settings.block_size
 
     @block_size.setter
@@ -188,15 +207,16 @@ class DropBlock(mx.gluon.HybridBlock):
     def schedule(self, value: Schedule | None) -> None:
         if value is not None and not isinstance(value, Schedule):
             raise checks.refusal("schedule", "a Schedule or None", value)
+        checks.alone("count", self.count, schedule=value)
         self._assign(schedule=value, share=None if value is None else value._share)
 
     @property
-    def rate(self) -> float:
+    def rate(self) -> float | None:
         """The fraction that the next call drops: `p` times the schedule's share."""
         settings = self._record.settings
-        return settings.p * settings.share.value if settings.share else settings.p
+        return settings.p * settings.share.value if settings.share else self.p
 
-    axes, layout, normalize, calibrate, seed = map(_fixed, _FIXED)
+    axes, layout, normalize, calibrate, seed, edges, block_fraction, count = map(_fixed, _FIXED)
 
     def forward(self, x: Any, *args: Any) -> Any:
         if not isinstance(x, mx.sym.Symbol):
@@ -234,7 +254,8 @@ class DropBlock(mx.gluon.HybridBlock):
         return "dropblock"
 
     def __repr__(self) -> str:
-        shown = [f"p={self.p:g}", f"block_size={self.block_size}"]
+        shown = [] if self.p is None else [f"p={self.p:g}"]
+        shown += [f"block_size={self.block_size}"] if self.block_size else []
         for name in ("mode", *_FIXED, "schedule"):
             if getattr(self, name) != DROPBLOCK.value({}, name):
                 shown.append(f"{name}={getattr(self, name)}")

@@ -36,10 +36,12 @@ def freeze(graph: Graph) -> None:
         record = node.record
         if record and (record.is_assigned or "__layer__" in node.attrs):
             settings = record.settings
-            if settings.share or not reads_rate_input(node, record):
+            if not record.is_counted and (settings.share or not reads_rate_input(node, record)):
                 node.attrs.pop("keep_prob", None)
                 node.attrs["p"] = repr(settings.applied_rate)
-            node.attrs.update(block_size=str(settings.block_size), mode=settings.mode)
+            if settings.block_size:
+                node.attrs["block_size"] = str(settings.block_size)
+            node.attrs["mode"] = settings.mode
             node.attrs["__layer__"] = str(numbers.setdefault(record, len(numbers)))
         if record and record.is_sequence:
             node.attrs["first_call"] = str(record.progress.next_call())

@@ -58,7 +58,8 @@ def _block_sizes(block_size: Any, p: Any, groups: list[list[Place]]) -> list[Any
 
 def _check_rank(layer: DropBlock, rank: int, place: str) -> None:
     fits = {
-        "block_size": len(layer._record.settings.block) in (1, rank - 2),
+        "block_size": len(layer._record.settings.block) in (0, 1, rank - 2),
+        "block_fraction": np.size(layer.block_fraction) in (1, rank - 2),
         "axes": all(-rank <= axis < rank for axis in np.ravel(layer.axes)),
         "layout": len(layer.layout or "") in (0, rank),
     }
@@ -106,8 +107,10 @@ def _make_layers(
         groups = named_places(survey, after)
         shares = [1] * len(groups)
     places = [place for group in groups for place in group]
+    count = options.get("count")
+    checks.alone("count", count, p=p, keep_prob=keep_prob)
     settings = zip(
-        _rates(p, keep_prob, shares, groups),
+        _rates(p, keep_prob, shares, groups) if count is None else [p] * len(places),
         _block_sizes(block_size, p, groups),
         _seeds(seed, len(places)),
     )
@@ -128,7 +131,7 @@ def _peers_in(net: Any) -> list[Any]:
 def add_dropblock(
     net: Any,
     p: float | Sequence[float] = checks.DEFAULT_P,
-    block_size: int | Sequence[int] | Sequence[Sequence[int]] = 7,
+    block_size: int | Sequence[int] | Sequence[Sequence[int]] = checks.DEFAULT_BLOCK_SIZE,
     schedule: Schedule | None = None,
     *,
     stages: Sequence[int] | None = None,
@@ -154,7 +157,7 @@ def add_dropblock(
     block_size : int, tuple of int, or list of tuples, default 7
         As for `DropBlock`. A list of tuples is read as a list of rates is.
     schedule, keep_prob, **options
-        As for `DropBlock`. The layout comes from the network.
+        As for `DropBlock`. The layout comes from the network, and a `count` holds in every stage.
     stages : list of int, optional
         Counted from 1. By default the last two.
     shortcuts : bool, default True
@@ -197,7 +200,7 @@ def add_dropblock(
 def insert_dropblock(
     symbol: Any,
     p: float | Sequence[float] = checks.DEFAULT_P,
-    block_size: int | Sequence[int] | Sequence[Sequence[int]] = 7,
+    block_size: int | Sequence[int] | Sequence[Sequence[int]] = checks.DEFAULT_BLOCK_SIZE,
     schedule: Schedule | None = None,
     *,
     stages: Sequence[int] | None = None,
@@ -234,7 +237,8 @@ def replace_gluoncv_dropblock(
     """Turn each DropBlock layer of GluonCV or of ``resnest`` into ours, in place, and return them.
 
     They keep their rates and block sizes. Their ``DropBlockScheduler`` no longer reaches them, so
-    pass a `schedule`. `seed` and the other options are as for `add_dropblock`.
+    pass a `schedule`. `seed` and the other options are as for `add_dropblock`. With
+    ``edges='centered', calibrate=False``, blocks fall as theirs did.
     """
     theirs = _peers_in(net)
     if not theirs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterable
 
 import mxnet as mx
+import numpy as np
 
 from .._gluon.layer import DropBlock
 from .._runtime import checks
@@ -16,7 +17,7 @@ from .surveying import Survey
 _HEADINGS = ["place", "layer", "map", "block", "rate", "masks"]
 
 
-def _sizes(sizes: Iterable[int]) -> str:
+def _sizes(sizes: Iterable[float]) -> str:
     return "x".join(map(str, sizes))
 
 
@@ -25,19 +26,27 @@ def _table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _block_on(sizes: tuple[int, ...], layer: DropBlock) -> tuple[float, ...]:
+    """In cells, or as it was given where no map fits it."""
+    given = layer._record.settings.block or tuple(np.ravel(layer.block_fraction))
+    if not sizes or len(given) not in (1, len(sizes)):
+        return given
+    if layer.block_size:
+        return tuple(map(min, given * len(sizes), sizes))
+    # As CellsOfShare in src/ops/options.cc.
+    return tuple(max(int(f * n + 0.500001), 1) for f, n in zip(given * len(sizes), sizes))
+
+
 def _row(place: str, layer: DropBlock) -> list[str]:
-    shape, block = layer._record.last_shape(), layer._record.settings.block
+    shape = layer._record.last_shape()
     sizes = shape[1:-1] if (layer.layout or "").endswith("C") else shape[2:]
-    if sizes and len(block) in (1, len(sizes)):
-        block = tuple(map(min, block * len(sizes), sizes))
-    masks = sum(layer._record.progress.calls.values())
     return [
         place,
         layer.name,
         _sizes(sizes) or "never ran",
-        _sizes(block),
-        f"{layer.rate:.4g}",
-        str(masks),
+        _sizes(_block_on(sizes, layer)),
+        f"count={layer.count}" if layer.rate is None else f"{layer.rate:.4g}",
+        str(layer._record.progress.masks_drawn()),
     ]
 
 

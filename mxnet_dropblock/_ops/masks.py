@@ -39,6 +39,8 @@ def gen_mask(
     block_size: int | Sequence[int] = operators.DEFAULT_BLOCK_SIZE,
     *,
     keep_prob: float | None = None,
+    count: int | None = None,
+    block_fraction: float | Sequence[float] | None = None,
     ctx: Any = None,
     **options: Any,
 ) -> Any:
@@ -49,11 +51,12 @@ def gen_mask(
     sizes = _sizes(shape)
     if ctx is not None:
         checks.instance("ctx", ctx, mx.Context, "a Context")
-    rate = operators.rate_attribute(checks.rate(p, keep_prob))
+    rate = operators.rate_attribute(p, keep_prob, count)
     # The operator wants an input as large as its result, on the context to draw on.
     room = mx.nd.empty((_mask_bytes(math.prod(sizes)),), ctx, "uint8")
-    operators.warn_of_none(block_size=block_size, **options)
-    attributes = {**options, **rate, "block_size": block_size, "shape": sizes}
+    operators.warn_of_none(**options)
+    block = operators.block_attribute(block_size, block_fraction)
+    attributes = {**options, **rate, **block, "shape": sizes}
     return operators.on_arrays("DropblockGenMask", [_like(room, mx.is_np_array())], attributes)
 
 

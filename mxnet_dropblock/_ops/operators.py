@@ -16,7 +16,7 @@ from .._runtime.schemas import DROPBLOCK, PUBLIC
 from . import portable, registry
 
 DEFAULT_P = checks.Default(DROPBLOCK.value({}, "p"))
-DEFAULT_BLOCK_SIZE: int = DROPBLOCK.value({}, "block_size")
+DEFAULT_BLOCK_SIZE = checks.DefaultSize(DROPBLOCK.value({}, "block_size"))
 _LAYER_ARGUMENTS = [
     "block_size",
     "mode",
@@ -26,6 +26,9 @@ _LAYER_ARGUMENTS = [
     "calibrate",
     "seed",
     "sample_offset",
+    "edges",
+    "block_fraction",
+    "count",
 ]
 
 on_arrays = portable.on_arrays if WHY_PORTABLE else registry.invoke
@@ -51,6 +54,10 @@ def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:
 def read_arguments(attributes: dict[str, Any]) -> dict[str, Any]:
     """What a layer takes from the attributes of a GPUDropblock, as Python values."""
     values = {name: DROPBLOCK.value(attributes, name) for name in _LAYER_ARGUMENTS}
+    if values["block_fraction"]:
+        del values["block_size"]
+    if values["edges"] == "inside":  # so a graph that needs no more opens in the first release
+        del values["edges"]
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -59,7 +66,7 @@ def layer_attributes(record: Record) -> dict[str, Any]:
     settings = record.settings
     attributes = {
         **record.options,
-        "p": settings.applied_rate,
+        "p": None if record.is_counted else settings.applied_rate,
         "block_size": settings.block_size,
         "mode": settings.mode,
         "__layer__": 0,
@@ -68,7 +75,7 @@ def layer_attributes(record: Record) -> dict[str, Any]:
     }
     if record.is_sequence:
         attributes["first_call"] = 0
-    return {name: str(value) for name, value in attributes.items()}
+    return {name: str(value) for name, value in attributes.items() if value is not None}
 
 
 def warn_of_none(**arguments: Any) -> None:
@@ -78,9 +85,23 @@ def warn_of_none(**arguments: Any) -> None:
             warn(f"{name}=None means {DROPBLOCK.value({}, name)!r}; {argument.if_none}")
 
 
-def rate_attribute(rate: float) -> dict[str, float]:
-    """`p`, or `keep_prob` where a high `p` would earn the warning about the earlier operator."""
+def rate_attribute(p: Any, keep_prob: Any, count: Any) -> dict[str, Any]:
+    """The one that says how much is dropped."""
+    checks.alone("count", count, p=p, keep_prob=keep_prob)
+    if count is not None:
+        return {"count": count}
+    rate = checks.rate(p, keep_prob)
+    # A high p would earn the warning about the earlier operator.
     return {"p": rate} if rate <= 0.5 else {"keep_prob": 1 - rate}
+
+
+def block_attribute(block_size: Any, block_fraction: Any) -> dict[str, Any]:
+    """The one that says how large a block is."""
+    checks.alone("block_fraction", block_fraction, block_size=block_size)
+    if block_fraction is not None:
+        return {"block_fraction": block_fraction}
+    warn_of_none(block_size=block_size)
+    return {"block_size": block_size}
 
 
 def publish() -> None:

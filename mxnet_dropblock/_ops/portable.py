@@ -37,7 +37,8 @@ def _noise(F: Any, schema: Schema, attributes: Attributes, **where: Any) -> Any:
         attributes = {}  # the node's mode and rate may change, so it always has to learn the mode
     draws = schema.draws and text_of(attributes, "seed") is None
     always = schema.value(attributes, "mode") != "training"
-    if (always and not draws) or text_of(attributes, "p") in ("0", "0.0"):
+    rate = text_of(attributes, "p") or text_of(attributes, "count")
+    if (always and not draws) or rate in ("0", "0.0"):
         return ones  # and no random state is used up
     if F is mx.sym:
         # oneDNN's pass for prediction removes one copy or Dropout behind an operator, and executors

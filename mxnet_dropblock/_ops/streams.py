@@ -55,6 +55,9 @@ class DropBlockStates:
         normalize: str = "batch",
         calibrate: bool = True,
         sample_offset: int = 0,
+        edges: str = "inside",
+        block_fraction: float | Sequence[float] | None = None,
+        count: int | None = None,
     ) -> tuple[Any, Any]:
         """Drop blocks with the stream's next mask, whatever MXNet's mode is.
 
@@ -67,11 +70,12 @@ class DropBlockStates:
         y : NDArray
         """
         checks.instance("x", x, mx.nd.NDArray, "an NDArray")
-        rate = checks.rate(p, keep_prob)
-        operators.warn_of_none(block_size=block_size, normalize=normalize, calibrate=calibrate)
+        rate = operators.rate_attribute(p, keep_prob, count)
+        operators.warn_of_none(normalize=normalize, calibrate=calibrate)
         attributes = dict(
-            operators.rate_attribute(rate),
-            block_size=block_size,
+            rate,
+            **operators.block_attribute(block_size, block_fraction),
+            edges=edges,
             axes=axes,
             layout=layout,
             normalize=normalize,
@@ -82,7 +86,7 @@ class DropBlockStates:
             output_state=True,
         )
         y, state = operators.on_arrays("GPUDropblock", [x], attributes)
-        self._calls += rate > 0
+        self._calls += 0 not in (rate.get("p"), count)
         return _Reserve(state.detach(), x.shape, normalize == "sample"), y
 
     def backward(self, gy: Any, reserve: Any) -> Any:

@@ -44,13 +44,27 @@ class Default(float):
     """A default that can be told from the same number given by the caller."""
 
 
-DEFAULT_P = Default(0.1)  # the layer's
+class DefaultSize(int):
+    """The same for an integer."""
+
+
+DEFAULT_P, DEFAULT_BLOCK_SIZE = Default(0.1), DefaultSize(7)  # the layer's
+
+
+def alone(name: str, value: Any, **others: Any) -> None:
+    """Refuse each of `others` that was given, if `value` was."""
+    for other, given in others.items():
+        if (
+            value is not None
+            and given is not None
+            and not isinstance(given, (Default, DefaultSize))
+        ):
+            raise ValueError(
+                f"give {other} or {name}, not both; got {other}={given!r} and {name}={value!r}"
+            )
 
 
 def rate(p: Any, keep_prob: Any) -> float:
     """The fraction to drop."""
-    if keep_prob is None:
-        return fraction("p", p)
-    if not isinstance(p, Default):
-        raise ValueError(f"give p or keep_prob, not both; got p={p!r} and keep_prob={keep_prob!r}")
-    return 1 - fraction("keep_prob", keep_prob)
+    alone("keep_prob", keep_prob, p=p)
+    return fraction("p", p) if keep_prob is None else 1 - fraction("keep_prob", keep_prob)

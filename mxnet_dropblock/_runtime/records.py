@@ -87,7 +87,8 @@ class Settings:
 
     p: float = 0.0  # as it was given
     applied_p: float = 0.0  # as the operator takes it
-    block_size: int | tuple[int, ...] = DROPBLOCK.value({}, "block_size")
+    # None where block_fraction decides.
+    block_size: int | tuple[int, ...] | None = DROPBLOCK.value({}, "block_size")
     mode: str = DROPBLOCK.value({}, "mode")
     schedule: Any = None
     share: Share | None = None  # the schedule's
@@ -95,7 +96,7 @@ class Settings:
 
     @property
     def block(self) -> tuple[int, ...]:
-        return self.block_size if isinstance(self.block_size, tuple) else (self.block_size,)
+        return (self.block_size,) if isinstance(self.block_size, int) else self.block_size or ()
 
     @property
     def applied_rate(self) -> float:
@@ -115,6 +116,9 @@ class Progress:
     def calls_by_replica(self) -> list[int]:
         count = max(self.calls, default=-1) + 1
         return [self.calls.get(replica, self.first_call) for replica in range(count)]
+
+    def masks_drawn(self) -> int:
+        return sum(self.calls.values())
 
     def next_call(self) -> int:
         """Of the replica that is furthest on."""
@@ -157,7 +161,12 @@ class Record:
     def take_arguments(self, arguments: dict[str, Any]) -> None:
         """Divide the operator's arguments into those that can be assigned and the rest."""
         self.options = dict(arguments)
-        self.assign(block_size=self.options.pop("block_size"), mode=self.options.pop("mode"))
+        self.assign(block_size=self.options.pop("block_size", None), mode=self.options.pop("mode"))
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it drops a fixed number of blocks, and so has no rate."""
+        return "count" in self.options
 
     def last_shape(self) -> tuple[int, ...]:
         """That of the last call's data, or () before the first. Waits for pending calls."""

@@ -30,9 +30,12 @@ class Argument(NamedTuple):
         """For text that the operator has accepted."""
         if self.type == "boolean":
             return text in ("True", "true", "1")
-        if "int" not in self.type:
-            return float(text) if self.type == "float" else text
-        numbers = tuple(map(int, re.findall(r"-?\d+", text)))
+        if "int" in self.type:
+            numbers: tuple[float, ...] = tuple(map(int, re.findall(r"-?\d+", text)))
+        elif "float" in self.type:
+            numbers = tuple(map(float, re.findall(r"[^][(), ]+", text)))
+        else:
+            return text
         return numbers if text[0] in "([" else numbers[0]
 
 

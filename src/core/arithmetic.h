@@ -13,10 +13,13 @@
 
 #ifdef __CUDA_ARCH__
 #define DROPBLOCK_UNROLL _Pragma("unroll")
+#define DROPBLOCK_ROLLED _Pragma("unroll 1")
 #elif defined(__CUDACC__)
 #define DROPBLOCK_UNROLL
+#define DROPBLOCK_ROLLED
 #else
 #define DROPBLOCK_UNROLL _Pragma("GCC unroll 32")
+#define DROPBLOCK_ROLLED
 #endif
 
 namespace dropblock {

@@ -36,6 +36,18 @@ inline const Argument kSampleOffset{
     "sample_offset", "int", "0",
     "The index of data's first sample in a larger batch, whose mask is then sliced."};
 
+inline const Argument kEdges{
+    "edges",
+    "str",
+    "inside",
+    "Whether a block lies wholly in the map, has its centre in it, or only has to touch it.",
+    {"inside", "centered", "uniform"}};  // in the order of Edges
+inline const Argument kBlockFraction{
+    "block_fraction", "float or tuple of float", nullptr,
+    "In place of block_size: the block's share of the map, or one share per spatial axis."};
+inline const Argument kCount{"count", "int", nullptr,
+                             "In place of p: exactly this many blocks on each plane."};
+
 // Each operator has its own default mode.
 inline Argument ModeArgument(const char* default_mode, const char* description) {
   return {"mode", "str", default_mode, description, {"training", "always"}};

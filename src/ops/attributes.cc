@@ -58,14 +58,15 @@ std::optional<T> ParseInteger(Text text) {
 }
 
 // `3`, `(3,)`, `[3, 3]`, or NumPy's `[3 3]`.
-std::optional<std::vector<int64_t>> ParseIntegers(Text text) {
+template <typename T>
+std::optional<std::vector<T>> ParseSequence(Text text, std::optional<T> (*parse)(Text)) {
   const bool enclosed = text.size() >= 2 && ((text.front() == '(' && text.back() == ')') ||
                                              (text.front() == '[' && text.back() == ']'));
   if (enclosed) text = Trim(text.substr(1, text.size() - 2));
-  std::vector<int64_t> values;
+  std::vector<T> values;
   while (!text.empty()) {
     const Text item = text.substr(0, text.find_first_of(", "));
-    const auto value = ParseInteger<int64_t>(item);
+    const auto value = parse(item);
     if (!value) return {};
     values.push_back(*value);
     text = Trim(text.substr(item.size()));
@@ -134,12 +135,37 @@ bool AttributeReader::IsGiven(const Argument& argument) const {
   });
 }
 
+std::string AttributeReader::Describe(const Argument& argument) const {
+  const auto text = Read(argument, "", [](Text each) { return std::optional(each); });
+  return argument.name + ("=" + std::string(*text));
+}
+
+void AttributeReader::RefuseTogether(const Argument& one, const Argument& other) const {
+  if (!IsGiven(one) || !IsGiven(other)) return;
+  Refuse(std::string("give ") + one.name + " or " + other.name + ", not both; got " +
+         Describe(one) + " and " + Describe(other));
+}
+
 std::optional<double> AttributeReader::Fraction(const Argument& argument) const {
   return Read(argument, "a number from 0 to 1", ParseFraction);
 }
 
-std::optional<uint64_t> AttributeReader::Unsigned(const Argument& argument) const {
-  return Read(argument, "an integer from 0 to 2**64 - 1", ParseInteger<uint64_t>);
+std::optional<std::vector<double>> AttributeReader::Shares(const Argument& argument,
+                                                           size_t most) const {
+  return Read(argument, "a number above 0 and at most 1, or one per spatial axis", [&](Text text) {
+    const auto shares = ParseSequence(text, ParseFraction);
+    const bool valid = shares && !shares->empty() && shares->size() <= most &&
+                       *std::min_element(shares->begin(), shares->end()) > 0;
+    return valid ? shares : std::nullopt;
+  });
+}
+
+std::optional<uint64_t> AttributeReader::Unsigned(const Argument& argument, const char* expected,
+                                                  uint64_t most) const {
+  return Read(argument, expected, [&](Text text) {
+    const auto value = ParseInteger<uint64_t>(text);
+    return value && *value <= most ? value : std::nullopt;
+  });
 }
 
 bool AttributeReader::Flag(const Argument& argument) const {
@@ -161,7 +187,7 @@ std::optional<std::vector<int64_t>> AttributeReader::Integers(
     const Argument& argument, const char* expected,
     bool (*valid)(const std::vector<int64_t>&)) const {
   return Read(argument, expected, [&](Text text) {
-    const auto values = ParseIntegers(text);
+    const auto values = ParseSequence(text, ParseInteger<int64_t>);
     return values && valid(*values) ? values : std::nullopt;
   });
 }

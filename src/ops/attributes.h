@@ -36,9 +36,16 @@ class AttributeReader {
   explicit AttributeReader(const Attributes& attributes) : attributes_(attributes) {}
 
   bool IsGiven(const Argument& argument) const;
+  // "name=value", for a message about an argument that was given and has been read.
+  std::string Describe(const Argument& argument) const;
+  void RefuseTogether(const Argument& one, const Argument& other) const;
 
   std::optional<double> Fraction(const Argument& argument) const;
-  std::optional<uint64_t> Unsigned(const Argument& argument) const;
+  // A number above 0 and at most 1, or a sequence of one to `most` of them.
+  std::optional<std::vector<double>> Shares(const Argument& argument, size_t most) const;
+  std::optional<uint64_t> Unsigned(const Argument& argument,
+                                   const char* expected = "an integer from 0 to 2**64 - 1",
+                                   uint64_t most = UINT64_MAX) const;
   bool Flag(const Argument& argument) const;
   // The index of the value among the argument's choices.
   std::optional<int> Choice(const Argument& argument) const;

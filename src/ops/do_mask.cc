@@ -27,7 +27,7 @@ class DoMask : public MaskingOperator {
   bool NeedsGenerators() const override { return true; }
 
  private:
-  void CheckRank(const Sizes& data) const override {
+  void CheckShape(const Sizes& data) const override {
     if (data.empty()) Refuse("data must not be a scalar");
   }
 

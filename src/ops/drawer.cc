@@ -36,6 +36,9 @@ MaskDrawer::MaskDrawer(const AttributeReader& reader, uint32_t data)
     Refuse("use_rate=True takes the rate from an input, but got " + options_.rate.Describe() +
            " as well");
   }
+  if (options_.rate.Count() && normalize_ == Normalize::kExpected) {
+    Refuse("normalize='expected' needs p or keep_prob, but got " + options_.rate.Describe());
+  }
   if (use_share_ && !use_rate_) Refuse("use_share=True needs use_rate=True");
   if (use_counter_ && !options_.seed) Refuse("use_counter=True needs a seed");
   if (first_call_ && (!options_.seed || (use_counter_ && !is_layer))) {
@@ -52,8 +55,9 @@ bool MaskDrawer::NeedsGenerators() const {
 
 bool MaskDrawer::NeedsScratch() const { return record_ || options_.MayNeedScratch(); }
 
-void MaskDrawer::CheckRank(const Sizes& data) const {
-  record_ ? options_.WithBlock(record_->Newest().block).CheckRank(data) : options_.CheckRank(data);
+void MaskDrawer::CheckShape(const Sizes& data) const {
+  record_ ? options_.WithBlock(record_->Newest().block).CheckShape(data)
+          : options_.CheckShape(data);
 }
 
 bool MaskDrawer::Draw(const Call& call, RecordView* view, const MaskState& state) const {
@@ -80,14 +84,16 @@ std::optional<MaskParams> MaskDrawer::ParamsFromRecord(const Call& call, RecordV
   record_->SeeShape(data);
   if (!values.always && !call.training) return {};
   const MaskOptions options = options_.WithBlock(values.block);
-  options.CheckRank(data);  // the block may be newer than the graph's shapes
+  options.CheckShape(data);  // the block may be newer than the graph's shapes
   std::optional params = ParamsOf(options, values.always, call);
 
   // A rate input counts until p is next assigned. It can stay on a GPU, unless a sequence or a
   // schedule needs its value here.
   const bool from_input = params->rate_array.data && values.revision == revision_;
   if (!from_input || !call.on_gpu || first_call_ || values.share) {
-    const double p = from_input ? FetchRate(*params, call) : values.p;
+    const double p = from_input             ? FetchRate(*params, call)
+                     : options.rate.Count() ? params->rate
+                                            : values.p;
     params = WithRate(*params, values.share ? ShareOfRate(p, *values.share) : p);
     if (!params) return {};
   }

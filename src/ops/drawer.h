@@ -27,7 +27,7 @@ class MaskDrawer {
   bool NeedsGenerators() const;
   bool NeedsScratch() const;
   Record* Follows() const { return record_.get(); }
-  void CheckRank(const Sizes& data) const;
+  void CheckShape(const Sizes& data) const;
 
   // Returns false, and leaves the state alone, if the call drops nothing. `view` is of the record.
   bool Draw(const Call& call, RecordView* view, const MaskState& state) const;

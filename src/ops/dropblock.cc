@@ -22,7 +22,7 @@ class Dropblock : public MaskingOperator {
   std::vector<Record*> Follows() const override { return {drawer_.Follows()}; }
 
  private:
-  void CheckRank(const Sizes& data) const override { drawer_.CheckRank(data); }
+  void CheckShape(const Sizes& data) const override { drawer_.CheckShape(data); }
 
   bool FillState(const Call& call, const MaskState& state) const override {
     return drawer_.Draw(call, call.views ? call.views[0].get() : nullptr, state);
@@ -60,10 +60,11 @@ Schema MakeSchema(const char* name) {
       {"mask", Role::kMask, nullptr, &kOutputMask},
       {"state", Role::kState},
   };
-  schema.arguments = {&kP,           &kBlockSize,    &kDropblockMode, &kAxes,       &kKeepProb,
-                      &kLayout,      &kNormalize,    &kCalibrate,     &kSeed,       &kSampleOffset,
-                      &kOutputMask,  &kUseRate,      &kUseShare,      &kUseCounter, &kFirstCall,
-                      &kOutputState, &kAuxiliaryRate};
+  schema.arguments = {&kP,          &kBlockSize,     &kDropblockMode, &kAxes,
+                      &kKeepProb,   &kLayout,        &kNormalize,     &kCalibrate,
+                      &kSeed,       &kSampleOffset,  &kOutputMask,    &kUseRate,
+                      &kEdges,      &kBlockFraction, &kCount,         &kUseShare,
+                      &kUseCounter, &kFirstCall,     &kOutputState,   &kAuxiliaryRate};
   schema.create = Create<Dropblock>;
   schema.in_place = {{"data", "output"}};
   schema.backward = BackwardSchema;

@@ -84,10 +84,10 @@ class Fused : public PointwiseOperator {
                        [&](const auto& drawer) { return drawer && (*drawer.*holds)(); });
   }
 
-  void CheckRank(const Sizes& data) const override {
+  void CheckShape(const Sizes& data) const override {
     if (data.empty()) Refuse("data must not be a scalar");
     for (const auto& drawer : drawers_) {
-      if (drawer) drawer->CheckRank(data);
+      if (drawer) drawer->CheckShape(data);
     }
   }
 

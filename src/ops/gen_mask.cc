@@ -25,7 +25,7 @@ class GenMask : public Operator {
   bool InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const override {
     const Shape& data = shape_ ? shape_ : in[0];
     if (!data) return false;
-    options_.CheckRank(*data);
+    options_.CheckShape(*data);
     if (!IsKnown(*data)) return false;
     // With `shape`, the input must be as large as the result. Otherwise one attribute in a symbol
     // file could ask for any amount of memory.
@@ -80,8 +80,9 @@ Schema MakeSchema() {
   schema.description = kDescription;
   schema.inputs = {{"data", Role::kShape, "Of 3, 4 or 5 dimensions. Only its shape is read."}};
   schema.outputs = {{"output", Role::kMask}};
-  schema.arguments = {&kP,      &kBlockSize, &kMode, &kAxes,         &kKeepProb,
-                      &kLayout, &kCalibrate, &kSeed, &kSampleOffset, &kShape};
+  schema.arguments = {&kP,         &kBlockSize, &kMode,         &kAxes,  &kKeepProb,      &kLayout,
+                      &kCalibrate, &kSeed,      &kSampleOffset, &kEdges, &kBlockFraction, &kCount,
+                      &kShape};
   schema.create = Create<GenMask>;
   schema.draws = true;
   return schema;

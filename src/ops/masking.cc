@@ -20,10 +20,10 @@ bool PointwiseOperator::InferShapes(std::vector<Shape>& in, std::vector<Shape>& 
     Unify(inputs[i]->name, in[i], Sizes{inputs[i]->size});
   }
   const Shape& data = in[0];
-  if (data) CheckRank(*data);
+  if (data) CheckShape(*data);
   UnifyData(*this, in, out);
   if (!data) return false;
-  CheckRank(*data);
+  CheckShape(*data);
   if (!IsKnown(*data)) return false;
   for (uint32_t i : IndicesOf(inputs, Role::kMask)) UnifyPackedMask(in[i], *data);
   Unify("state", out.back(), StateShapeFor(*data));

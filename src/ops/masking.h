@@ -14,7 +14,7 @@ class PointwiseOperator : public Operator {
   bool InferTypes(std::vector<int>& in, std::vector<int>& out) const override;
 
  private:
-  virtual void CheckRank(const Sizes& data) const = 0;
+  virtual void CheckShape(const Sizes& data) const = 0;
   virtual Shape StateShapeFor(const Sizes& data) const = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "ops/arguments.h"
+#include "ops/inference.h"
 
 namespace dropblock::ops {
 namespace {
@@ -16,6 +17,22 @@ std::string FormatNumber(double value) {
   snprintf(text, sizeof(text), "%g", value);
   std::replace(text, std::end(text), ',', '.');  // the locale's decimal comma
   return text;
+}
+
+std::string FormatNumbers(const std::vector<double>& values) {
+  std::string text;
+  for (double value : values) text += (text.empty() ? "(" : ", ") + FormatNumber(value);
+  return text + ")";
+}
+
+template <typename T>
+T ForAxis(const std::vector<T>& one_or_each, int axis) {
+  return one_or_each[one_or_each.size() == 1 ? 0 : axis];
+}
+
+// Rounded half up, as the decimal number would be: in binary, 0.29 * 50 falls short of 14.5.
+int64_t CellsOfShare(double share, uint32_t extent) {
+  return Max<int64_t>(share * extent + 0.500001, 1);
 }
 
 bool IsBlock(const Sizes& sizes) {
@@ -33,15 +50,15 @@ bool AreAxes(const Sizes& axes, int rank) {
 DropRate::DropRate(const AttributeReader& reader)
     : p_(*reader.Fraction(kP)),
       keep_prob_(reader.Fraction(kKeepProb)),
-      is_given_(reader.IsGiven(kP)) {
-  if (is_given_ && keep_prob_) {
-    Refuse("give p or keep_prob, not both; got p=" + FormatNumber(p_) +
-           " and keep_prob=" + FormatNumber(*keep_prob_));
-  }
-  is_given_ = is_given_ || keep_prob_;
+      count_(reader.Unsigned(kCount, "an integer from 0 to 65535", 65535)),
+      is_given_(reader.IsGiven(kP) || keep_prob_ || count_) {
+  reader.RefuseTogether(kP, kKeepProb);
+  reader.RefuseTogether(kP, kCount);
+  reader.RefuseTogether(kKeepProb, kCount);
 }
 
 std::string DropRate::Describe() const {
+  if (count_) return "count=" + std::to_string(*count_);
   return keep_prob_ ? "keep_prob=" + FormatNumber(*keep_prob_) : "p=" + FormatNumber(p_);
 }
 
@@ -57,16 +74,23 @@ void DropRate::WarnIfHigh() const {
 
 MaskOptions::MaskOptions(const AttributeReader& reader)
     : rate(reader),
-      block(*reader.Integers(kBlockSize, "a positive integer, or one per spatial axis", IsBlock)),
+      block_fraction(reader.Shares(kBlockFraction, kMaxRank - 2)),
+      block(block_fraction && !reader.IsGiven(kBlockSize)
+                ? Sizes()
+                : *reader.Integers(kBlockSize, "a positive integer, or one per spatial axis",
+                                   IsBlock)),
+      edges(Edges(*reader.Choice(kEdges))),
       shared_axes(*reader.Integers(kAxes, "a tuple of axes of data",
                                    [](const Sizes& axes) { return AreAxes(axes, kMaxRank); })),
       layout(reader.Choice(kLayout)),
       calibrate(reader.Flag(kCalibrate)),
       seed(reader.Unsigned(kSeed)),
       sample_offset(*reader.Unsigned(kSampleOffset)),
-      salt(*reader.Unsigned(kSalt)) {}
+      salt(*reader.Unsigned(kSalt)) {
+  reader.RefuseTogether(kBlockSize, kBlockFraction);
+}
 
-void MaskOptions::CheckRank(const Sizes& sizes) const {
+void MaskOptions::CheckShape(const Sizes& sizes) const {
   const int rank = sizes.size();
   const auto mismatch = [&](const std::string& argument) {
     Refuse(argument + " does not fit data of shape " + FormatTuple(sizes));
@@ -80,12 +104,25 @@ void MaskOptions::CheckRank(const Sizes& sizes) const {
   if (block.size() > 1 && int(block.size()) != rank - 2) {
     mismatch("block_size=" + FormatTuple(block));
   }
+  if (block_fraction && block_fraction->size() > 1 && int(block_fraction->size()) != rank - 2) {
+    mismatch("block_fraction=" + FormatNumbers(*block_fraction));
+  }
   if (!AreAxes(shared_axes, rank)) mismatch("axes=" + FormatTuple(shared_axes));
+
+  if ((edges == Edges::kInside && !rate.Count()) || !IsKnown(sizes) || !CountCells(sizes)) return;
+  constexpr uint64_t kLimit = uint64_t{1} << 31;
+  const Tensor tensor = TensorOf(sizes);
+  if (tensor.Planes() * tensor.PlanePositions() >= kLimit) {
+    mismatch("edges='uniform', with 2**31 or more places for a block in a sample,");
+  }
+  if (uint64_t{tensor.count} * tensor.batch.extent * tensor.channel.extent >= kLimit) {
+    mismatch(rate.Describe() + ", which makes 2**31 or more blocks,");
+  }
 }
 
 MaskOptions MaskOptions::WithBlock(const Sizes& other) const {
   MaskOptions options = *this;
-  options.block = other;
+  if (!block_fraction && !other.empty()) options.block = other;
   return options;
 }
 
@@ -94,7 +131,7 @@ bool MaskOptions::ChannelsLast() const { return layout >= 3; }
 bool MaskOptions::MayNeedScratch() const {
   double cells = 1;
   for (int64_t size : block.size() == 1 ? Sizes(kMaxRank - 2, block[0]) : block) cells *= size;
-  return ChannelsLast() || cells > kDeepOverlap;
+  return ChannelsLast() || block_fraction || cells > kDeepOverlap;
 }
 
 Tensor MaskOptions::TensorOf(const Sizes& sizes) const {
@@ -105,12 +142,16 @@ Tensor MaskOptions::TensorOf(const Sizes& sizes) const {
 
   Tensor tensor;
   tensor.channels_last = ChannelsLast();
+  tensor.edges = edges;
+  tensor.count = rate.Count().value_or(0);
   tensor.batch = axes[0];
   tensor.channel = axes[tensor.channels_last ? rank - 1 : 1];
   for (int i = 0; i < rank - 2; ++i) {
     Tensor::Axis& axis = tensor.spatial[kMaxRank - rank + i];
     axis = axes[i + (tensor.channels_last ? 1 : 2)];
-    axis.block = Min<int64_t>(block[block.size() == 1 ? 0 : i], axis.extent);
+    const int64_t size =
+        block_fraction ? CellsOfShare(ForAxis(*block_fraction, i), axis.extent) : ForAxis(block, i);
+    axis.block = Min<int64_t>(size, axis.extent);
   }
   return tensor;
 }

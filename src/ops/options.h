@@ -5,13 +5,15 @@
 
 namespace dropblock::ops {
 
-// From `p` or `keep_prob`, or else p's default.
+// From `p`, `keep_prob` or `count`, or else p's default.
 class DropRate {
  public:
   explicit DropRate(const AttributeReader& reader);
 
   bool IsGiven() const { return is_given_; }
-  double Value() const { return keep_prob_ ? 1 - *keep_prob_ : p_; }
+  // With a count, 1 or 0: whether anything is dropped.
+  double Value() const { return count_ ? *count_ > 0 : keep_prob_ ? 1 - *keep_prob_ : p_; }
+  std::optional<uint64_t> Count() const { return count_; }
   std::string Describe() const;  // as it was given
 
   // The earlier in-tree operator took `p` as the fraction kept.
@@ -20,6 +22,7 @@ class DropRate {
  private:
   double p_;
   std::optional<double> keep_prob_;
+  std::optional<uint64_t> count_;
   bool is_given_;
 };
 
@@ -31,9 +34,9 @@ inline bool IsAlways(const AttributeReader& reader, const Argument& mode) {
 struct MaskOptions {
   explicit MaskOptions(const AttributeReader& reader);
 
-  // Refuses a rank that the operator, or these options, cannot take.
-  void CheckRank(const Sizes& sizes) const;
-  // `sizes` must have passed CheckRank, and hold a cell.
+  // Refuses a shape that the operator, or these options, cannot take. Sizes may be unknown.
+  void CheckShape(const Sizes& sizes) const;
+  // `sizes` must have passed CheckShape, and hold a cell.
   Tensor TensorOf(const Sizes& sizes) const;
 
   MaskOptions WithBlock(const Sizes& other) const;
@@ -43,7 +46,9 @@ struct MaskOptions {
   bool MayNeedScratch() const;
 
   DropRate rate;
-  Sizes block;
+  std::optional<std::vector<double>> block_fraction;
+  Sizes block;  // empty where `block_fraction` decides
+  Edges edges;
   Sizes shared_axes;
   std::optional<int> layout;  // an index into kLayout's choices
   bool calibrate;

@@ -23,6 +23,12 @@ def test_show_in_the_terminal():
     assert summary == f"6 planes of 6x9, block 2x3, p 0.3: {dropped.mean():.1%} dropped\n"
 
 
+def test_show_the_other_kinds():
+    printed = show("--count", 2, "--block-fraction", "0.3,1", "--edges", "uniform", "--seed", 4)
+    kept = reference.mask((1, 8, 14, 14), 4, count=2, block_fraction=(0.3, 1), edges="uniform")
+    assert printed.endswith(f"0.3x1.0, count 2, edges uniform: {1 - kept.mean():.1%} dropped\n")
+
+
 @pytest.mark.parametrize("shape", ["14,14", "50", "1,1,4,8,8"])
 def test_show_as_a_picture(tmp_path, shape):
     assert "% dropped" in show("--shape", shape, "--output", tmp_path / "masks.png")
@@ -33,6 +39,8 @@ def test_show_as_a_picture(tmp_path, shape):
     ("arguments", "message"),
     [
         (("-p", 7), "p must be .* got 7.0"),
+        (("-p", 0.2, "--count", 1), "--count: not allowed with argument -p"),
+        (("--block-fraction", 2), "block_fraction must be .* got .*2.0"),
         (("--shape", "0,3"), "--shape: must be .* got '0,3'"),
         (("--block-size", "2,2,2"), r"block_size=\(2, 2, 2\) does not fit"),
         (("--output", "/no/such/folder.png"), "No such file .*/no/such/folder.png"),

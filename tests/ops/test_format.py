@@ -21,7 +21,10 @@ from support.helpers import (
     run_script,
 )
 
-GOLDEN_MASKS = json.loads((GOLDEN / "masks-v1.json").read_text())
+GOLDEN_MASKS = {
+    **json.loads((GOLDEN / "masks-v1.json").read_text()),
+    **json.loads((GOLDEN / "masks-v1-kinds.json").read_text()),
+}
 
 # Counter, key and output, from the Random123 library's known-answer tests.
 PHILOX_ANSWERS = [
@@ -83,7 +86,7 @@ def test_output_and_gradient_match_reference(every_strategy, case, dtype):
     check_against_reference(noise(shape, dtype), reference_mask(case), SEED, options)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if "p" in CASES[case][1]])
 def test_rate_from_an_array_gives_the_same_mask(ctx, case):
     shape, options = CASES[case]
     options = dict(options, seed=SEED, mode="always")
@@ -152,6 +155,8 @@ def test_thread_count_changes_nothing(threads):
         "nhwc-dense",
         "1d-long-block",
         "per-sample",
+        "uniform-large-plane",
+        "count-crowded",
     ]
     printed = run_script(
         f"""

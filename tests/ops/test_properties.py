@@ -14,7 +14,7 @@ SEEDS = st.integers(0, 2**64 - 1)
 OFFSETS = st.integers(0, 9)  # in cells, from the start of an allocation
 RATES = st.sampled_from([1e-3, 0.05, 0.1, 0.3, 0.5, 0.9]) | st.floats(0, 1)
 quick = settings(
-    max_examples=150,
+    max_examples=250,
     deadline=None,
     derandomize=True,
     database=None,
@@ -30,12 +30,19 @@ def problems(draw):
     samples, channels, last = draw(st.tuples(st.integers(1, 5), st.integers(1, 40), st.booleans()))
     letters = "DHW"[-spatial:]
     shape = (samples, *plane, channels) if last else (samples, channels, *plane)
+    rate = {"p": draw(RATES)} if draw(st.integers(0, 3)) else {"count": draw(st.integers(0, 9))}
+    if draw(st.integers(0, 3)):
+        block = {"block_size": tuple(draw(st.integers(1, 8) | sizes) for _ in plane)}
+    else:
+        block = {"block_fraction": tuple(draw(st.floats(0.001, 1)) for _ in plane)}
+    scalings = ["batch", "sample", "none"] + ["expected"] * ("p" in rate)
     return shape, {
-        "p": draw(RATES),
-        "block_size": tuple(draw(st.integers(1, 8) | sizes) for _ in plane),
+        **rate,
+        **block,
+        "edges": draw(st.sampled_from(["inside", "centered", "uniform"])),
         "layout": f"N{letters}C" if last else f"NC{letters}",
         "axes": tuple(draw(st.sets(st.integers(-spatial - 2, spatial + 1), max_size=3))),
-        "normalize": draw(st.sampled_from(["batch", "sample", "expected", "none"])),
+        "normalize": draw(st.sampled_from(scalings)),
         "calibrate": draw(st.booleans()),
         "sample_offset": draw(SEEDS),
         "seed": draw(SEEDS),
@@ -63,7 +70,7 @@ def test_any_problem_matches_the_reference(every_strategy, problem, dtype, offse
     normalize = options.pop("normalize")
     mask = shifted(gen_mask(shape, **options).asnumpy(), offsets[2])
     assert_same_bits(mask.asnumpy(), reference.pack(kept))
-    halves = mx.nd.DropblockDoMask(x, mask, normalize, p=options["p"])
+    halves = mx.nd.DropblockDoMask(x, mask, normalize, p=options.get("p"))
     assert_same_bits(halves.asnumpy(), y.asnumpy())
 
 

@@ -51,5 +51,37 @@ CASES = {
     "nhwc-shared-planes": ((4, 9, 11, 50), dict(p=0.2, axes=(1, 2), layout="NHWC")),
     "offset-wraps": ((4, 5, 9, 9), dict(p=0.2, sample_offset=2**64 - 2)),
 }
+CENTERED, UNIFORM = dict(edges="centered"), dict(edges="uniform")
+KINDS = {
+    "centered": ((4, 64, 14, 14), dict(CENTERED, p=0.1, block_size=7)),
+    "centered-even": ((3, 37, 57, 55), dict(CENTERED, p=0.2, block_size=(4, 6), calibrate=False)),
+    "centered-whole-planes": ((8, 99, 7, 7), dict(CENTERED, p=0.1, block_size=7, calibrate=False)),
+    "centered-dense": ((3, 20, 30, 31), dict(CENTERED, p=0.6, block_size=2)),
+    "centered-piled": ((2, 3, 40, 40), dict(CENTERED, p=0.1, block_size=40, calibrate=False)),
+    "centered-3d": ((2, 7, 11, 18, 21), dict(CENTERED, p=0.2, block_size=(2, 3, 4))),
+    "centered-nhwc": ((5, 14, 14, 96), dict(CENTERED, p=0.1, block_size=7, layout="NHWC")),
+    "uniform": ((4, 64, 14, 14), dict(UNIFORM, p=0.1, block_size=7)),
+    "uniform-paper": ((3, 40, 16, 16), dict(UNIFORM, p=0.3, block_size=9, calibrate=False)),
+    "uniform-large-plane": ((1, 1, 701, 653), dict(UNIFORM, p=0.2, block_size=(5, 8))),
+    "uniform-wide-block": ((2, 6, 150, 200), dict(UNIFORM, p=0.9, block_size=(20, 70))),
+    "uniform-tall-block": ((2, 6, 300, 9), dict(UNIFORM, p=0.5, block_size=(200, 2))),
+    "uniform-1d": ((2, 2, 200_000), dict(UNIFORM, p=0.5, block_size=40_000)),
+    "uniform-shared-rows": ((3, 9, 22, 23), dict(UNIFORM, p=0.2, axes=(2,))),
+    "uniform-shared-channels": ((5, 70, 22, 23), dict(UNIFORM, p=0.2, axes=(1,))),
+    "uniform-nhwc-shared": ((3, 20, 21, 45), dict(UNIFORM, p=0.2, axes=(3,), layout="NHWC")),
+    "fraction": ((4, 30, 50, 15), dict(p=0.2, block_fraction=(0.29, 0.5))),
+    "fraction-of-a-cell": ((4, 30, 9), dict(p=0.2, block_fraction=0.01)),
+    "fraction-deep": ((2, 3, 150, 171), dict(p=0.95, block_fraction=0.47)),
+    "count": ((4, 63, 14, 14), dict(count=1, block_size=7)),
+    "count-many-tiles": ((3, 37, 57, 55), dict(count=7, normalize="sample")),
+    "count-crowded": ((1, 2, 701, 653), dict(count=9001, block_size=(5, 8))),
+    "count-deep": ((2, 3, 150, 171), dict(count=3, block_size=(70, 80))),
+    "count-single-cells": ((5, 31, 33), dict(count=5, block_size=1, sample_offset=7)),
+    "count-centered": ((3, 21, 20, 9, 13), dict(CENTERED, count=3, block_size=(4, 2, 5))),
+    "count-uniform-nhwc": ((3, 20, 21, 45), dict(UNIFORM, count=2, block_size=6, layout="NHWC")),
+    "count-zero": ((2, 3, 9, 9), dict(count=0)),
+    "batch-dropblock": ((5, 16, 24, 8), dict(count=1, block_fraction=(0.3, 1), axes=(0, 1))),
+}
+CASES.update(KINDS)
 # fmt: on
 SEED = 0xFEDCBA9876543210

@@ -31,37 +31,58 @@ def pack(kept):
     return np.packbits(padded, bitorder="little")
 
 
-def expected_kept(chance, plane, block):
-    depths = [min(b, n - b + 1) for n, b in zip(plane, block)]
-    pairs = [(m, n - 2 * (m - 1)) for m, n in zip(depths, plane)]
-    (m0, w0), (m1, w1), (m2, w2) = sorted(pairs + [(1, 1)] * (3 - len(pairs)))
+def overhang(b, edges):
+    """Before the map, and after it."""
+    return {"inside": (0, 0), "centered": (b // 2, (b - 1) // 2), "uniform": (b - 1, b - 1)}[edges]
+
+
+def positions_of(plane, block, edges="inside"):
+    return [n - b + 1 + sum(overhang(b, edges)) for n, b in zip(plane, block)]
+
+
+def series(x, terms):
+    total, power = 0.0, 1.0
+    for digit in format(terms, "b").lstrip("0"):
+        total, power = total + total * power, power * power
+        if digit == "1":
+            power *= x
+            total += power
+    return total, power
+
+
+def expected_kept(chance, plane, block, edges):
+    axes = [(1, 1, (0, 0))] * (3 - len(plane))
+    for n, b, positions in zip(plane, block, positions_of(plane, block, edges)):
+        m, ends = min(b, positions), overhang(b, edges)
+        axes.append((m, n - 2 * (m - 1) + sum(ends), ends))
+    first, second, (m, w, ends) = sorted(axes)
+
+    def cells_under(k, m, w, ends):
+        return sum(k > end for end in ends) if k < m else w
+
     kept, x = 0.0, 1.0
-    for i in range(1, m0 + 1):
+    for i in range(1, first[0] + 1):
         x, y = x * (1 - chance), 1.0
-        for j in range(1, m1 + 1):
+        for j in range(1, second[0] + 1):
             y *= x
-            total, power = 0.0, 1.0
-            for digit in format(m2 - 1, "b").lstrip("0"):
-                total, power = total + total * power, power * power
-                if digit == "1":
-                    power *= y
-                    total += power
-            weight = (2 if i < m0 else w0) * (2 if j < m1 else w1)
-            kept += weight * (2 * total + w2 * (power * y))
+            ramps = sum(series(y, end)[1] * series(y, m - 1 - end)[0] for end in ends)
+            weight = cells_under(i, *first) * cells_under(j, *second)
+            kept += weight * (ramps + w * (series(y, m - 1)[1] * y))
     return kept
 
 
-def start_chance(rate, plane, block, calibrate=True):
+def start_chance(rate, plane, block, calibrate=True, edges="inside"):
     rate, cells = float(np.float32(rate)), math.prod(plane)
     if not calibrate:
-        positions = math.prod(n - b + 1 for n, b in zip(plane, block))
-        return float(np.float32(rate * cells / (float(math.prod(block)) * positions)))
+        positions = cells if edges == "uniform" else math.prod(positions_of(plane, block))
+        chance = float(np.float32(rate * cells / (float(math.prod(block)) * positions)))
+        return chance if chance * math.prod(overhang(b, edges)[1] + 1 for b in block) < 32 else 1
     if rate in (0, 1):
         return rate
     bits = 0
     for digit in reversed(range(30)):
         chance = float(np.uint32(bits | 1 << digit).view(np.float32))
-        if chance < 1 and expected_kept(chance, plane, block) >= cells * (1 - rate):
+        if chance < 1 and expected_kept(chance, plane, block, edges) >= cells * (1 - rate):
             bits |= 1 << digit
     return float(np.uint32(bits).view(np.float32))
 
@@ -112,18 +133,39 @@ def sparse_starts(chance, seed, streams, positions):
     return starts
 
 
-def cover(starts, block):
+def counted_starts(count, seed, streams, channels, positions):
+    """An array of (stream, channel, position on the plane)."""
+    words = chunk_words(seed, streams, -(-channels * count // 4), 4).transpose(1, 2, 0)
+    words = words.reshape(len(streams), -1)[:, : channels * count]
+    starts = np.zeros((len(streams), channels, positions), bool)
+    np.put_along_axis(starts, words.reshape(-1, channels, count) * positions >> 32, True, 2)
+    return starts
+
+
+def cover(starts, block, edges="inside"):
     """How many blocks cover each cell. The last axes of `starts` are the spatial positions."""
     counts = starts.astype(np.int32)
     for axis, size in enumerate(block, starts.ndim - len(block)):
         padding = [(size, size - 1) if each == axis else (0, 0) for each in range(starts.ndim)]
         sums = np.moveaxis(np.pad(counts, padding).cumsum(axis, np.int32), axis, 0)
-        counts = np.moveaxis(sums[size:] - sums[:-size], 0, axis)
+        sums, (before, after) = sums[size:] - sums[:-size], overhang(size, edges)
+        counts = np.moveaxis(sums[before : len(sums) - after], 0, axis)
     return counts
 
 
 def mask(
-    shape, seed, p=0.5, block_size=3, axes=(), layout=None, calibrate=True, sample_offset=0, **_
+    shape,
+    seed,
+    p=0.5,
+    block_size=3,
+    axes=(),
+    layout=None,
+    calibrate=True,
+    sample_offset=0,
+    edges="inside",
+    block_fraction=None,
+    count=None,
+    **_,
 ):
     """True for each kept cell."""
     axes = [axis % len(shape) for axis in axes]
@@ -132,16 +174,22 @@ def mask(
     if channels_last:
         sizes.insert(1, sizes.pop())
     samples, channels, *plane = sizes
+    if block_fraction:
+        block_size = np.maximum(np.floor(np.multiply(block_fraction, plane) + 0.500001), 1)
     block = [min(int(b), n) for b, n in zip(np.broadcast_to(block_size, len(plane)), plane)]
-    grid = [channels] + [n - b + 1 for n, b in zip(plane, block)]
+    grid = [channels, *positions_of(plane, block, edges)]
     streams = [0] if 0 in axes else [(sample_offset + s) % 2**64 for s in range(samples)]
 
-    chance = start_chance(p, plane, block, calibrate)
-    if chance in (0, 1):
-        return np.full(shape, chance == 0)
-    draw = dense_starts if chance >= 1 / 8 else sparse_starts
-    starts = draw(chance, seed, streams, math.prod(grid)).reshape(samples, -1)
-    kept = cover(starts[:, : math.prod(grid)].reshape(samples, *grid), block) == 0
+    chance = start_chance(p, plane, block, calibrate, edges) if count is None else None
+    if chance in (0, 1) or count == 0:
+        return np.full(shape, chance != 1)
+    if count:
+        starts = counted_starts(count, seed, streams, channels, math.prod(grid[1:]))
+    else:
+        draw = dense_starts if chance >= 1 / 8 else sparse_starts
+        starts = draw(chance, seed, streams, math.prod(grid))
+    starts = starts.reshape(samples, -1)[:, : math.prod(grid)].reshape(samples, *grid)
+    kept = cover(starts, block, edges) == 0
     return np.broadcast_to(np.moveaxis(kept, 1, -1) if channels_last else kept, shape)
 
 

@@ -8,12 +8,20 @@ namespace dropblock {
 namespace {
 
 struct Axis {
-  uint32_t extent, block, positions, stride;
+  uint32_t extent, block;
+  uint32_t before, after;  // how far a block may overhang each end
+  uint32_t positions, stride;
+
+  // The most blocks that can cover one cell.
+  uint32_t Depth() const { return Min(block, positions); }
 };
 
-Axis Place(Tensor::Axis axis) {
-  const uint32_t block = axis.shared ? axis.extent : axis.block;
-  return {axis.extent, block, axis.extent - block + 1, 0};
+Axis Place(Tensor::Axis axis, Edges edges = Edges::kInside) {
+  if (axis.shared) return {axis.extent, axis.extent, 0, 0, 1, 0};
+  uint32_t before = 0, after = 0;
+  if (edges == Edges::kCentered) before = axis.block / 2, after = (axis.block - 1) / 2;
+  if (edges == Edges::kUniform) before = after = axis.block - 1;
+  return {axis.extent, axis.block, before, after, axis.extent - axis.block + 1 + before + after, 0};
 }
 
 // Fills `block` and `reach`. Axes that are contiguous in memory become one loop.
@@ -50,14 +58,30 @@ void DescribePositions(const std::array<Axis, 4>& fastest_first, Geometry* geome
 
 }  // namespace
 
+uint64_t Tensor::PlanePositions() const {
+  uint64_t positions = 1;
+  for (const Axis& axis : spatial) positions *= Place(axis, edges).positions;
+  return positions;
+}
+
+bool Tensor::Overhangs() const {
+  return std::any_of(spatial, spatial + 3, [&](Axis axis) { return Place(axis, edges).before; });
+}
+
+bool Tensor::OverlapsDeeply() const {
+  uint32_t overlap = 1;
+  for (const Axis& axis : spatial) overlap *= Place(axis).Depth();
+  return overlap > kDeepOverlap && !Overhangs();
+}
+
 Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset) {
   const bool planes_are_segments = tensor.channel.shared && !tensor.channels_last;
   const uint32_t segments_per_sample = planes_are_segments ? tensor.channel.extent : 1;
   const uint32_t segments = tensor.batch.extent * segments_per_sample;
   Axis channel = Place(planes_are_segments ? Tensor::Axis{} : tensor.channel);
-  Axis depth = Place(tensor.spatial[0]);
-  Axis height = Place(tensor.spatial[1]);
-  Axis width = Place(tensor.spatial[2]);
+  Axis depth = Place(tensor.spatial[0], tensor.edges);
+  Axis height = Place(tensor.spatial[1], tensor.edges);
+  Axis width = Place(tensor.spatial[2], tensor.edges);
 
   const bool channels_last = tensor.channels_last && tensor.channel.shared;
   const auto inner_first = channels_last ? std::array{&channel, &width, &height, &depth}
@@ -73,16 +97,20 @@ Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset) {
   geometry.segment_cells = Divisor(segment_cells);
   geometry.segments_per_stream = Divisor(tensor.batch.shared ? segments : segments_per_sample);
   geometry.first_stream = tensor.batch.shared ? 0 : sample_offset;
+  geometry.count = Divisor(Max(tensor.count, 1u));
+  geometry.plane_positions = tensor.PlanePositions();
+  geometry.segment_positions = channel.positions * geometry.plane_positions;
+  geometry.overhangs = tensor.Overhangs();
 
   DescribeBlock(inner_first, &geometry);
   DescribePositions({width, height, depth, channel}, &geometry);
 
   if (channels_last) channel.stride = segment_cells;  // its one position spans the segment
   const Axis numbered[4] = {channel, depth, height, width};
-  geometry.segment_positions = 1;
   for (int i = 0; i < 4; ++i) {
-    geometry.axes[i] = {Divisor(numbered[i].stride), numbered[i].positions};
-    geometry.segment_positions *= numbered[i].positions;
+    const Axis& axis = numbered[i];
+    geometry.axes[i] = {Divisor(axis.stride), Divisor(axis.positions), axis.extent, axis.block,
+                        axis.before};
   }
   return geometry;
 }
@@ -90,12 +118,13 @@ Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset) {
 Plane MakePlane(const Tensor& tensor, bool calibrate) {
   Plane plane{{}, 1, 1, 1, calibrate};
   for (int i = 0; i < 3; ++i) {
-    const Axis axis = Place(tensor.spatial[i].shared ? Tensor::Axis{} : tensor.spatial[i]);
-    const uint32_t depth = Min(axis.block, axis.positions);
-    plane.covers[i] = {depth, axis.extent - 2 * (depth - 1)};
+    const Tensor::Axis given = tensor.spatial[i].shared ? Tensor::Axis{} : tensor.spatial[i];
+    const Axis axis = Place(given, tensor.edges);
+    const uint32_t depth = axis.Depth(), ramps = 2 * (depth - 1) - axis.before - axis.after;
+    plane.covers[i] = {depth, axis.extent - ramps, {axis.before + 1, axis.after + 1}};
     plane.cells *= axis.extent;
     plane.block_cells *= axis.block;
-    plane.positions *= axis.positions;
+    plane.positions *= tensor.edges == Edges::kUniform ? axis.extent : Place(given).positions;
   }
   std::sort(plane.covers, plane.covers + 3, [](Cover a, Cover b) {
     return std::tie(a.depth, a.plateau) < std::tie(b.depth, b.plateau);

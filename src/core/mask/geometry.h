@@ -5,6 +5,9 @@
 
 namespace dropblock {
 
+// Where a block may lie: wholly in the map, with its centre in it, or anywhere that touches it.
+enum class Edges { kInside, kCentered, kUniform };
+
 // A tensor as the caller sees it. Maps of fewer than three dimensions are padded with leading 1s.
 struct Tensor {
   struct Axis {
@@ -14,18 +17,21 @@ struct Tensor {
   };
   Axis batch, channel, spatial[3];
   bool channels_last = false;
+  Edges edges = Edges::kInside;
+  uint32_t count = 0;  // of the blocks on each plane, or 0 where a rate decides
 
   uint32_t PlaneCells() const { return spatial[0].extent * spatial[1].extent * spatial[2].extent; }
   uint32_t Cells() const { return batch.extent * channel.extent * PlaneCells(); }
 
-  // The most blocks that can cover one cell.
-  uint32_t MostOverlap() const {
-    uint32_t overlap = 1;
-    for (const Axis& axis : spatial) {
-      if (!axis.shared) overlap *= Min(axis.block, axis.extent - axis.block + 1);
-    }
-    return overlap;
-  }
+  // The places for a block on one plane, and the planes of one sample, that have masks of their
+  // own.
+  uint64_t PlanePositions() const;
+  uint32_t Planes() const { return channel.shared ? 1 : channel.extent; }
+
+  bool Overhangs() const;
+  // Whether thousands of blocks may cover one cell. Blocks that overhang never do: they reach every
+  // cell about as often, so any rate is met with few.
+  bool OverlapsDeeply() const;
 
   // A channels-last mask that differs by channel is drawn channels first, and then transposed.
   // Drawn in place, a block's cells would lie in as many words, and each tile would need the random
@@ -47,7 +53,7 @@ struct Repeats {
 // The mask as it is drawn: a row of equal segments, each from one random stream. A segment is a
 // sample, or a plane if all channels of a channels-first tensor share a mask. Any other shared axis
 // is treated as a block that spans the axis. Within a segment, a block at a later position starts
-// at a later cell.
+// at a later cell, unless it overhangs.
 struct Geometry {
   uint32_t cells;
   Divisor segment_cells;
@@ -55,15 +61,21 @@ struct Geometry {
   Divisor segments_per_stream;
   uint64_t first_stream;
 
+  // As in Tensor.
+  Divisor count;
+  uint32_t plane_positions;
+  bool overhangs;
+
   // Channel, depth, height and width.
-  struct {
-    Divisor stride;
-    uint32_t positions;
+  struct Axis {
+    Divisor stride, positions;
+    uint32_t extent, block;
+    uint32_t overhang;  // how many cells before the map the block at position 0 begins
   } axes[4];
 
-  // The axes again, in the form that makes CellOf fast. Consecutive positions are `position_stride`
-  // cells apart. Where they wrap into the next row, slice or channel, `carry` more cells are
-  // skipped. Wraps that skip nothing are left out.
+  // The axes again, in the form that makes CellOf fast, for blocks that do not overhang.
+  // Consecutive positions are `position_stride` cells apart. Where they wrap into the next row,
+  // slice or channel, `carry` more cells are skipped. Wraps that skip nothing are left out.
   uint32_t position_stride;
   uint32_t wrap_count;
   struct {
@@ -99,14 +111,32 @@ struct Geometry {
     for (const auto& axis : axes) {
       const uint32_t index = axis.stride.Divide(cell);
       cell -= index * axis.stride.value;
-      before = before * axis.positions + (inside ? Min(index, axis.positions) : 0);
-      inside = inside && index < axis.positions;
+      before = before * axis.positions.value + (inside ? Min(index, axis.positions.value) : 0);
+      inside = inside && index < axis.positions.value;
     }
     return before + (inside && cell > 0);
   }
+
+  // For blocks that overhang: a position at or before all those that reach `cell` or a later one.
+  // With `upper`, one at or after all those that reach `cell` or an earlier one.
+  DROPBLOCK_INLINE uint32_t BoundOfPositions(uint32_t cell, bool upper) const {
+    uint32_t bound = 0;
+    bool narrows = true;  // until an axis along which a block spans several cells
+    DROPBLOCK_UNROLL
+    for (const auto& axis : axes) {
+      const uint32_t index = axis.stride.Divide(cell), last = axis.positions.value - 1;
+      cell -= index * axis.stride.value;
+      const uint32_t end = index + axis.overhang + 1;
+      const uint32_t near = upper ? Min(end - 1, last) : end - Min(end, axis.block);
+      bound = bound * axis.positions.value + (narrows ? near : upper ? last : 0);
+      narrows = narrows && axis.block == 1;
+    }
+    return bound;
+  }
 };
 
-// The tensor must hold at least one cell, and fewer than 2^31.
+// The tensor must hold at least one cell. Its cells, its counted blocks and a sample's positions
+// must each be fewer than 2^31.
 Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset);
 Plane MakePlane(const Tensor& tensor, bool calibrate);
 

@@ -44,7 +44,7 @@ struct MaskParams {
   bool calibrate;
   Normalize normalize;
 
-  double rate;
+  double rate;  // with a count of blocks, only whether it is 0 matters
   // On a GPU only, where the host could not read them without waiting.
   ScalarArray rate_array;   // its one element replaces `rate`
   ScalarArray share_array;  // its one element multiplies that of `rate_array`
@@ -59,9 +59,15 @@ struct MaskParams {
 
   uint32_t* scratch;  // of ScratchBytes()
 
+  // For `rate`.
+  StartDistribution Distribution() const {
+    if (tensor.count && rate > 0) return {SamplingMethod::kCounted, kCountedChunkBits, 0, {}};
+    return SolveDistribution(MakePlane(tensor, calibrate), float(rate));
+  }
+
   // Room for a mask before it is transposed, and for one that the GPU dilates.
   size_t ScratchBytes() const {
-    const int masks = tensor.IsDrawnTransposed() + (tensor.MostOverlap() > kDeepOverlap);
+    const int masks = tensor.IsDrawnTransposed() + tensor.OverlapsDeeply();
     return masks ? masks * MaskState::MaskBytes(tensor.Cells()) + 8 : 0;
   }
 };

@@ -9,15 +9,19 @@
 namespace dropblock {
 
 // How many block positions cover the cells of one spatial axis. From each end, the cells lie under
-// 1, 2, ... depth - 1 positions. The `plateau` cells in the middle lie under `depth`.
+// end, end + 1, ... depth - 1 positions. The `plateau` cells in the middle lie under `depth`.
 struct Cover {
-  uint32_t depth, plateau;
+  uint32_t depth, plateau, ends[2];
+
+  DROPBLOCK_INLINE uint32_t CellsUnder(uint32_t positions) const {
+    return positions < depth ? (positions >= ends[0]) + (positions >= ends[1]) : plateau;
+  }
 };
 
 // All that gamma depends on, besides the rate.
 struct Plane {
   Cover covers[3];  // ascending: SumOverAxis takes the last, in logarithmic time
-  uint32_t cells, block_cells, positions;
+  uint32_t cells, block_cells, positions;  // as the formula without calibration counts them
   uint32_t calibrate;
 };
 
@@ -26,30 +30,47 @@ enum class SamplingMethod : uint32_t {
   kSparse,      // a Poisson number of darts per chunk, each marking a start
   kDense,       // 32 positions compared with a threshold at once
   kEverything,  // every cell is dropped
+  kCounted,     // a fixed number of blocks on each plane
 };
+
+constexpr uint32_t kCountedChunkBits = 2;  // a Philox output places four blocks
 
 constexpr uint32_t kMaxDarts = 30;  // four Philox outputs hold a count and 30 darts
 
 struct StartDistribution {
   SamplingMethod method;
-  uint32_t chunk_bits;        // a chunk is 2^chunk_bits consecutive positions
+  uint32_t chunk_bits;        // a chunk is 2^chunk_bits consecutive positions, or counted blocks
   uint32_t threshold;         // dense: 2^32 times gamma
   uint32_t tails[kMaxDarts];  // sparse: 2^32 times the chance of more than i darts
 };
 
-// The sum of x^k over an axis's cells, where k positions cover a cell.
-DROPBLOCK_INLINE double SumOverAxis(double x, Cover cover) {
-  const uint32_t terms = cover.depth - 1;
+// x + x^2 + ... + x^terms, and its last term.
+struct Series {
   double sum = 0, power = 1;
-  for (int bit = terms ? int(HighestSetBit(terms)) : -1; bit >= 0; --bit) {
-    sum = sum + sum * power;
-    power = power * power;
-    if (terms >> bit & 1) {
-      power = power * x;
-      sum = sum + power;
+
+  DROPBLOCK_INLINE Series(double x, uint32_t terms) {
+    for (int bit = terms ? int(HighestSetBit(terms)) : -1; bit >= 0; --bit) {
+      sum = sum + sum * power;
+      power = power * power;
+      if (terms >> bit & 1) {
+        power = power * x;
+        sum = sum + power;
+      }
     }
   }
-  return 2 * sum + cover.plateau * (power * x);
+};
+
+// The sum of x^k over an axis's cells, where k positions cover a cell.
+DROPBLOCK_INLINE double SumOverAxis(double x, const Cover& cover) {
+  const Series whole(x, cover.depth - 1);
+  double ramps = 0;
+  DROPBLOCK_ROLLED
+  for (int i = 0; i < 2; ++i) {
+    const uint32_t end = i ? cover.ends[1] : cover.ends[0];
+    ramps = ramps +
+            (end == 1 ? whole.sum : Series(x, end - 1).power * Series(x, cover.depth - end).sum);
+  }
+  return ramps + cover.plateau * (whole.power * x);
 }
 
 // Whether this gamma drops at most `rate` of the cells, on average. A cell under k positions is
@@ -64,8 +85,8 @@ DROPBLOCK_INLINE bool DropsAtMost(const Plane& plane, float gamma, float rate) {
     double y = 1;
     for (uint32_t j = 1; j <= b.depth; ++j) {
       y = y * x;
-      const uint32_t weight = (i < a.depth ? 2 : a.plateau) * (j < b.depth ? 2 : b.plateau);
-      kept = kept + weight * SumOverAxis(y, plane.covers[2]);
+      const uint32_t weight = a.CellsUnder(i) * b.CellsUnder(j);
+      if (weight) kept = kept + weight * SumOverAxis(y, plane.covers[2]);
     }
   }
   return kept >= plane.cells * (1.0 - rate);
@@ -78,7 +99,12 @@ constexpr uint32_t kBitsOfOne = 0x3F800000;  // non-negative floats are ordered 
 template <typename Search>
 DROPBLOCK_INLINE float SolveGamma(const Plane& plane, float rate, Search search) {
   if (!plane.calibrate) {
-    return float(double(rate) * plane.cells / (double(plane.block_cells) * plane.positions));
+    const float gamma = double(rate) * plane.cells / (double(plane.block_cells) * plane.positions);
+    // Large centred blocks can be piled thousands deep by this formula. Once even a corner expects
+    // 32, its chance to be kept is 1e-14, and nothing needs drawing.
+    double on_corner = gamma;
+    for (const Cover& cover : plane.covers) on_corner = on_corner * cover.ends[1];
+    return on_corner < 32 ? gamma : 1;
   }
   if (rate == 0 || rate == 1) return rate;
   return BitCast<float>(

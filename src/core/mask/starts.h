@@ -1,7 +1,7 @@
 // Which positions of a chunk start a block. Part of the stored mask format (docs/mask-format.md).
 #pragma once
 
-#include "core/mask/start_distribution.h"
+#include "core/mask/geometry.h"
 #include "core/philox.h"
 
 namespace dropblock {
@@ -63,6 +63,13 @@ DROPBLOCK_INLINE void ForEachDart(const StartDistribution& distribution, const C
     darts = {darts.x >> 16 | darts.y << 16, darts.y >> 16 | darts.z << 16,
              darts.z >> 16 | darts.w << 16, darts.w >> 16};
   }
+}
+
+// The counted rule: the position of a sample's block number `block`, from its random word. The
+// last chunk may hold more blocks than the sample has; theirs lie past its positions.
+DROPBLOCK_INLINE uint32_t CountedStart(const Geometry& geometry, uint32_t block, uint32_t word) {
+  const uint32_t plane = Min(geometry.count.Divide(block), geometry.axes[0].positions.value);
+  return plane * geometry.plane_positions + HighProduct(word, geometry.plane_positions);
 }
 
 }  // namespace dropblock

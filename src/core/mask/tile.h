@@ -18,20 +18,34 @@ struct TileSpans {
   ChunkSpan head, rest;  // the first segment that the tile overlaps, and the others
 };
 
-DROPBLOCK_INLINE TileSpans SpansOfTile(const Geometry& geometry, uint32_t chunk_bits,
-                                       uint32_t begin, uint32_t end) {
+DROPBLOCK_INLINE TileSpans SpansOfTile(const Geometry& geometry,
+                                       const StartDistribution& distribution, uint32_t begin,
+                                       uint32_t end) {
   const uint32_t size = geometry.segment_cells.value;
   const uint32_t segment = geometry.segment_cells.Divide(begin);
   const uint32_t others = geometry.segment_cells.Divide(end - 1) - segment;
   begin -= segment * size;
   end -= (segment + others) * size;
 
-  const auto chunks_for = [&](uint32_t positions) {
-    return (positions + (1u << chunk_bits) - 1) >> chunk_bits;
-  };
-  const uint32_t first = geometry.PositionsBefore(begin - Min(begin, geometry.reach)) >> chunk_bits;
-  const uint32_t last = chunks_for(geometry.PositionsBefore(end));
-  const uint32_t all = chunks_for(geometry.segment_positions);
+  // In positions, or in counted blocks.
+  uint32_t first, last, all = geometry.segment_positions;
+  if (distribution.method == SamplingMethod::kCounted) {
+    const Geometry::Axis& planes = geometry.axes[0];
+    first = planes.stride.Divide(begin) * geometry.count.value;
+    last = (planes.stride.Divide(end - 1) + 1) * geometry.count.value;
+    all = planes.positions.value * geometry.count.value;
+  } else if (geometry.overhangs) {
+    first = geometry.BoundOfPositions(begin, false);
+    last = geometry.BoundOfPositions(end - 1, true) + 1;
+  } else {
+    first = geometry.PositionsBefore(begin - Min(begin, geometry.reach));
+    last = geometry.PositionsBefore(end);
+  }
+
+  const uint32_t bits = distribution.chunk_bits, rounding = (1u << bits) - 1;
+  first >>= bits;
+  last = (last + rounding) >> bits;
+  all = (all + rounding) >> bits;
   return {{segment, 1, first, (others == 0 ? last : all) - first},
           {segment + 1, others, 0, others == 1 ? last : all}};
 }

@@ -86,8 +86,7 @@ void WriteScales(double first_scale, const MaskState& state) {
 
 void Draw(const MaskParams& params, const MaskState& state, void*) {
   const Tensor& tensor = params.tensor;
-  const auto distribution =
-      SolveDistribution(MakePlane(tensor, params.calibrate), float(params.rate));
+  const StartDistribution distribution = params.Distribution();
   const uint64_t key = params.counter.data ? TakeKeyFromSequence(params) : params.seed;
   const bool transposed = tensor.IsDrawnTransposed();
   const uint32_t kept = Rasterize(MakeGeometry(tensor, params.sample_offset), distribution, key,

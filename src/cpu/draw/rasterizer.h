@@ -1,8 +1,9 @@
 // mask = ~dilate(starts, block), for one tile.
 //
 // This marks the first cell of each block, and then dilates the marks into blocks by shifting the
-// whole tile, which costs the same at any density and in any layout. The loops are plain, so that
-// the compiler vectorises them for each instruction set that inlines them.
+// whole tile, which costs the same at any density and in any layout. Blocks that overhang are
+// marked whole instead. The loops are plain, so that the compiler vectorises them for each
+// instruction set that inlines them.
 #pragma once
 
 #include <initializer_list>
@@ -10,6 +11,7 @@
 #include "core/mask/starts.h"
 #include "core/mask/state.h"
 #include "core/mask/tile.h"
+#include "cpu/draw/box_marker.h"
 
 namespace dropblock::cpu {
 
@@ -56,12 +58,13 @@ class Rasterizer {
 
   DROPBLOCK_INLINE void Rasterize() {
     memset(marks_, 0, 8 * (size_t{words_} + 1));
-    const TileSpans spans =
-        SpansOfTile(geometry_, distribution_.chunk_bits, tile_.begin, tile_.end);
+    const TileSpans spans = SpansOfTile(geometry_, distribution_, tile_.begin, tile_.end);
     for (const ChunkSpan& span : {spans.head, spans.rest}) Queue(span);
     SampleQueued();
 
-    for (const Repeats& repeats : geometry_.block) Dilate(repeats);
+    if (!geometry_.overhangs) {
+      for (const Repeats& repeats : geometry_.block) Dilate(repeats);
+    }
 
     const uint32_t skipped = (tile_.begin - origin_) / 64, words = words_ - skipped;
     const uint64_t* __restrict dropped = marks_ + skipped;
@@ -91,7 +94,14 @@ class Rasterizer {
   }
 
   DROPBLOCK_INLINE void SampleQueued() {
-    Mark(distribution_.method == SamplingMethod::kDense ? ListDenseStarts() : ListSparseStarts());
+    const size_t listed = distribution_.method == SamplingMethod::kSparse  ? ListSparseStarts()
+                          : distribution_.method == SamplingMethod::kDense ? ListDenseStarts()
+                                                                           : ListCountedStarts();
+    if (geometry_.overhangs) {
+      BoxMarker(geometry_, marks_, words_).Mark(positions_, offsets_, listed);
+    } else {
+      Mark(listed);
+    }
     queued_ = 0;
   }
 
@@ -164,7 +174,7 @@ class Rasterizer {
       }
     }
     // Marking a row at a time pays only if rows hold many starts.
-    const bool by_rows = geometry_.position_stride == 1 &&
+    const bool by_rows = !geometry_.overhangs && geometry_.position_stride == 1 &&
                          (geometry_.wrap_count == 0 || geometry_.wraps[0].period.value >= 16);
     size_t listed = 0;
     for (uint32_t i = 0; i < queued_; ++i) {
@@ -185,6 +195,24 @@ class Rasterizer {
       }
     }
     return listed;
+  }
+
+  // The same by CountedStart's rule.
+  DROPBLOCK_INLINE size_t ListCountedStarts() {
+    PhiloxOutputs& outputs = outputs_[0];
+    philox_(counters_, queued_, 0, tile_.key, &outputs);
+    const size_t queued = queued_;
+    uint32_t place = 0;  // in the chunk
+    for (const uint32_t* words : {outputs.x, outputs.y, outputs.z, outputs.w}) {
+#pragma omp simd
+      for (size_t i = 0; i < queued; ++i) {
+        const uint32_t block = (counters_.chunk[i] << kCountedChunkBits) + place;
+        positions_[place * queued + i] = CountedStart(geometry_, block, words[i]);
+        offsets_[place * queued + i] = segment_offsets_[i];
+      }
+      ++place;
+    }
+    return place * queued;
   }
 
   // Adjacent positions in a row start at adjacent cells, so a row's bits are marked together.
@@ -221,17 +249,8 @@ class Rasterizer {
       }
     }
     uint64_t* marks = marks_;
-    const auto mark = [&](size_t i) {
-      marks[positions_[i] / 64] |= uint64_t{1} << positions_[i] % 64;
-    };
-    // Neighbours in the list often share a word, so that each store would wait for the one before.
-    // Eight distant parts of the list take turns instead.
-    const size_t part = listed / 8;
-    for (size_t i = 0; i < part; ++i) {
-      DROPBLOCK_UNROLL
-      for (size_t k = 0; k < 8; ++k) mark(k * part + i);
-    }
-    for (size_t i = 8 * part; i < listed; ++i) mark(i);
+    VisitInTurns(listed,
+                 [&](size_t i) { marks[positions_[i] / 64] |= uint64_t{1} << positions_[i] % 64; });
   }
 
   // Repeats every mark along one axis, doubling the copies in each sweep. A mark stands only

@@ -14,8 +14,9 @@ constexpr uint32_t kDilateThreads = 256;
 
 // Up to a rate of 0.9, at most about 150 blocks cover a cell on average, which is fast enough.
 inline bool IsDilated(const MaskParams& params) {
-  return params.tensor.MostOverlap() > kDeepOverlap &&
-         (params.rate_array.data || params.rate > 0.9);
+  const uint32_t count = params.tensor.count;
+  return params.tensor.OverlapsDeeply() &&
+         (count ? count > 150 : params.rate_array.data || params.rate > 0.9);
 }
 
 // Cuts the geometry's block down to one cell, and returns the shifts that restore it. Each doubles

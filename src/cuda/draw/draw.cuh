@@ -23,20 +23,26 @@ inline void LaunchRasterize(const MaskParams& params, const Geometry& geometry,
                             const MaskState& state, uint32_t* mask, const Launcher& launcher) {
   const Gpu& gpu = CurrentGpu();
   Workspace& workspace = Workspace::Of(gpu.device, launcher.stream);
-  RasterizeJob job{
-      params, geometry, MakePlane(params.tensor, params.calibrate), BlockPattern(geometry),
-      state,  mask};
+  RasterizeJob job{params,
+                   geometry,
+                   MakePlane(params.tensor, params.calibrate),
+                   BlockPattern(geometry),
+                   TilePainter(geometry),
+                   state,
+                   mask};
   if (params.rate_array.data) {
     job.slot = workspace.SlotFor(job.plane);
   } else {
-    job.distribution = SolveDistribution(job.plane, float(params.rate));
+    job.distribution = params.Distribution();
   }
   job.total = workspace.KeptTotal();
   job.tile_words = TileWords(geometry, gpu);
   job.list_capacity = strategy == Strategy::kSmallTiles ? 5 : kListCapacity;
-  launcher.Launch(job.block.IsNested() ? Rasterize<true> : Rasterize<false>,
-                  CeilDiv(MaskState::MaskWords(state.cells), job.tile_words), kRasterizeThreads,
-                  4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
+  const auto kernel = geometry.overhangs     ? Rasterize<Blocks::kCut>
+                      : job.block.IsNested() ? Rasterize<Blocks::kNested>
+                                             : Rasterize<Blocks::kFlat>;
+  launcher.Launch(kernel, CeilDiv(MaskState::MaskWords(state.cells), job.tile_words),
+                  kRasterizeThreads, 4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
 }
 
 inline void DrawBits(const MaskParams& params, const MaskState& state, void* stream) {

@@ -21,6 +21,7 @@ struct RasterizeJob {
   Geometry geometry;
   Plane plane;
   BlockPattern block;
+  TilePainter painter;
   MaskState state;
   uint32_t* mask;                  // the state's, or scratch
   StartDistribution distribution;  // for `params.rate`
@@ -56,7 +57,7 @@ __device__ __forceinline__ void Finish(const RasterizeJob& job, const TileShared
 // state.scale[0] = ScaleOf(kept cells)
 //
 // `__launch_bounds__` caps this kernel's registers, so that Apply can start beside it.
-template <bool kNested>
+template <Blocks kBlocks>
 __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     Rasterize(const RasterizeJob job) {
   extern __shared__ uint4 tile_with_margins[];
@@ -101,11 +102,10 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     shared.is_new_distribution = is_new_distribution;
     if (!has_rate_array) shared.distribution = job.distribution;
     if (is_idle) shared.distribution.method = SamplingMethod::kNothing;
-    const bool draws = shared.distribution.method == SamplingMethod::kSparse ||
-                       shared.distribution.method == SamplingMethod::kDense;
-    shared.spans = draws
-                       ? SpansOfTile(geometry, shared.distribution.chunk_bits, begin, begin + cells)
-                       : TileSpans{};
+    const bool draws = shared.distribution.method != SamplingMethod::kNothing &&
+                       shared.distribution.method != SamplingMethod::kEverything;
+    shared.spans =
+        draws ? SpansOfTile(geometry, shared.distribution, begin, begin + cells) : TileSpans{};
   }
   __syncthreads();
 
@@ -120,7 +120,8 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     }
     __syncthreads();
   }
-  TileRasterizer<kNested>{geometry, job.block, shared, bits, begin, job.list_capacity}.Rasterize();
+  TileRasterizer<kBlocks>{geometry, job.block, job.painter, shared, bits, begin, job.list_capacity}
+      .Rasterize();
 
   const uint32_t kept = SumOverThreadBlock(
       WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &kept_here);

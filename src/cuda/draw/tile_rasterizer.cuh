@@ -2,6 +2,7 @@
 // bits.
 #pragma once
 
+#include "core/mask/boxes.h"
 #include "core/mask/starts.h"
 #include "core/mask/tile.h"
 #include "cuda/draw/block_pattern.cuh"
@@ -13,6 +14,11 @@ constexpr uint32_t kRasterizeThreads = 256;
 // A sparse chunk holds at most 8.6 darts on average, so ten entries a thread nearly always do.
 constexpr uint32_t kListCapacity = 10 * kRasterizeThreads;
 
+// How a block's bits are set: by one loop over a BlockPattern, by several, or as a box that is cut
+// at the map's edges.
+enum class Blocks { kFlat, kNested, kCut };
+using TilePainter = BoxPainter<uint32_t, 32>;
+
 // A thread block's shared memory, besides the tile.
 struct TileShared {
   StartDistribution distribution;
@@ -22,7 +28,7 @@ struct TileShared {
   TileSpans spans;
   uint32_t thrown;  // darts of all rounds so far
   struct alignas(8) {
-    uint32_t position;  // a chunk's first, within its segment
+    uint32_t position;  // a chunk's first within its segment, or its first counted block
     int segment_cell;   // its segment's first cell, counted from the tile's
   } chunks[kRasterizeThreads];
   uint32_t list[kListCapacity];  // an index into `chunks` in the high half, a dart in the low one
@@ -31,10 +37,11 @@ struct TileShared {
 // Chunks hold unequal numbers of darts, so a thread that set only its own chunk's blocks would idle
 // most of the time. So in each round every thread samples one chunk and adds its darts to a shared
 // list, and then the threads share out that list evenly.
-template <bool kNested>
+template <Blocks kBlocks>
 struct TileRasterizer {
   const Geometry& geometry;
   const BlockPattern& block;
+  const TilePainter& painter;
   TileShared& shared;
   const BitTile bits;
   const uint32_t begin;
@@ -46,6 +53,7 @@ struct TileRasterizer {
         geometry.wrap_count == 0 && geometry.position_stride == 1) {
       return RasterizeWords(chunks);
     }
+    if (shared.distribution.method == SamplingMethod::kCounted) return RasterizeCounted(chunks);
     // `place` is where this thread's darts stand among all that were thrown.
     uint32_t done = 0, place = 0, item = threadIdx.x;
     bool repeat = false;  // the round's darts overflowed the list, so the round is run again
@@ -121,29 +129,73 @@ struct TileRasterizer {
     }
   }
 
+  // Where `items` are few, 2^result threads take each.
+  __device__ __forceinline__ uint32_t SlicesLog2(uint32_t items) const {
+    const uint32_t most = kBlocks == Blocks::kCut
+                              ? HighestSetBit(2 * max(painter.words_down, painter.words_across) - 1)
+                              : block.most_slices_log2;
+    return items - 1 < kRasterizeThreads / 2
+               ? min(HighestSetBit(kRasterizeThreads) - HighestSetBit(2 * items - 1), most)
+               : 0;
+  }
+
+  // Sets this thread's slice of the block at `position`, unless its segment has no such position.
+  __device__ __forceinline__ void SetBlock(int segment_cell, uint32_t position,
+                                           uint32_t slices) const {
+    if (position >= geometry.segment_positions) return;
+    const uint32_t slice = threadIdx.x & (slices - 1);
+    if constexpr (kBlocks == Blocks::kCut) {
+      const Box box = BoxOf(geometry, position);
+      const int first = segment_cell + box.first;
+      if (painter.IsSmall()) {
+#pragma unroll 1
+        for (uint32_t row = slice * painter.rows_per_word; row < box.rows;
+             row += slices * painter.rows_per_word) {
+          bits.Or32(first + row * painter.row_stride, painter.Pattern(box.run, box.rows - row));
+        }
+      } else {
+        painter.Paint(box, first, bits.cells, slice, slices,
+                      [&](int cell, uint32_t pattern) { bits.Or32(cell, pattern); });
+      }
+    } else {
+      block.Rasterize<kBlocks == Blocks::kNested>(
+          bits, segment_cell + geometry.CellOf(position, geometry.wrap_count), slice, slices);
+    }
+  }
+
   __device__ __forceinline__ void RasterizeList(uint32_t darts) const {
-    // Where darts are few, several threads take each.
-    const uint32_t shift =
-        darts - 1 < kRasterizeThreads / 2
-            ? min(HighestSetBit(kRasterizeThreads) - HighestSetBit(2 * darts - 1),
-                  block.most_slices_log2)
-            : 0;
-    const uint32_t slices = 1u << shift, within = (1u << shared.distribution.chunk_bits) - 1;
+    const uint32_t shift = SlicesLog2(darts), within = (1u << shared.distribution.chunk_bits) - 1;
 #pragma unroll 1
     for (uint32_t first = 0; first < darts; first += kRasterizeThreads) {
       const uint32_t i = first + (threadIdx.x >> shift);
       if (i < darts) {
         const uint32_t entry = shared.list[i];
         const auto chunk = shared.chunks[entry >> 16];
-        const uint32_t position = chunk.position + (entry & within);
-        if (position < geometry.segment_positions) {
-          block.Rasterize<kNested>(
-              bits, chunk.segment_cell + geometry.CellOf(position, geometry.wrap_count),
-              threadIdx.x & (slices - 1), slices);
-        }
+        SetBlock(chunk.segment_cell, chunk.position + (entry & within), 1u << shift);
       }
       __syncwarp();  // lanes that diverge in a loop of atomics do not reconverge by themselves
     }
+  }
+
+  // Counted chunks all hold four blocks, so nothing is listed.
+  __device__ __forceinline__ void RasterizeCounted(uint32_t chunks) const {
+    const uint32_t shift = SlicesLog2(chunks);
+#pragma unroll 1
+    for (uint32_t first = 0; first < chunks; first += kRasterizeThreads) {
+      const uint32_t item = first + (threadIdx.x >> shift);
+      PhiloxWords words = item < chunks ? Locate(item).WordsAt(0) : PhiloxWords{};
+#pragma unroll 1
+      for (uint32_t i = 0; i < 1u << kCountedChunkBits; ++i) {
+        if (item < chunks) {
+          const auto chunk = shared.chunks[threadIdx.x];
+          SetBlock(chunk.segment_cell, CountedStart(geometry, chunk.position + i, words.x),
+                   1u << shift);
+        }
+        words = {words.y, words.z, words.w, 0};
+        __syncwarp();
+      }
+    }
+    __syncthreads();
   }
 
   // With blocks of one cell, a dense chunk's starts are the very bits to set, so nothing is listed.
