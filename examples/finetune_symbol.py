@@ -72,7 +72,7 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     )
     parser.add_argument("--features", help="the node that the new classifier reads")
     parser.add_argument("--after", nargs="+", help="names or patterns of nodes to drop after")
-    parser.add_argument("--data", default="digits", help=f"{', '.join(images.NAMES)}, or a folder")
+    parser.add_argument("--data", default="digits", help=images.SOURCES)
     parser.add_argument("--images", type=positive, default=2000, help="the most to use of a split")
     parser.add_argument("--epochs", type=positive, default=3)
     parser.add_argument("--learning-rate", type=float, default=1e-3)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import gzip
 import importlib.util
+import io
 import math
+import pickle
+import tarfile
+import tempfile
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import mxnet_dropblock  # noqa: F401
 
@@ -19,7 +23,13 @@ DOWNLOADERS = {
     "cifar10": vision.CIFAR10,
     "cifar100": vision.CIFAR100,
 }
+HOMES = {
+    "fashion-mnist": "https://github.com/zalandoresearch/fashion-mnist",
+    **dict.fromkeys(["cifar10", "cifar100"], "https://www.cs.toronto.edu/~kriz/cifar.html"),
+}
 NAMES = ["digits", *DOWNLOADERS]
+SOURCES = f"{', '.join(NAMES)}, a folder, or CIFAR's .tar.gz"
+FIRST_OF_CIFAR = ("data_batch_1.bin", "data_batch_1", "train.bin", "train")
 
 
 class DataError(Exception):
@@ -72,53 +82,96 @@ def read_mnist(folder: Path, part: str, suffix: str) -> Split:
     return Split(images[:, None], labels)
 
 
-def read_cifar(paths: list[Path], classes: int) -> Split:
-    label_bytes = 1 if classes == 10 else 2  # CIFAR-100's fine label follows a coarse one
-    record, parts = label_bytes + 3 * 32 * 32, []
-    for path in paths:
-        data = np.frombuffer(read_bytes(path), np.uint8)
-        if not data.size or data.size % record or data[label_bytes - 1 :: record].max() >= classes:
-            raise DataError(f"{path} is cut short, or is not CIFAR-{classes}'s binary version")
-        parts.append(data.reshape(-1, record))
-    rows = np.concatenate(parts)
-    return Split(rows[:, label_bytes:].reshape(-1, 3, 32, 32), rows[:, label_bytes - 1])
+class ArraysOnly(pickle.Unpickler):
+    """A pickle may run any code, and CIFAR's needs only NumPy's arrays."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] != "numpy" or name not in ("_reconstruct", "ndarray", "dtype"):
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
+        return super().find_class(module, name)
+
+
+def parse_cifar(path: Path, data: bytes, classes: int) -> Split:
+    try:
+        if path.suffix == ".bin":
+            label_bytes = 1 if classes == 10 else 2  # CIFAR-100's fine label follows a coarse one
+            rows = np.frombuffer(data, np.uint8).reshape(-1, label_bytes + 3 * 32 * 32)
+            pixels, labels = rows[:, label_bytes:], rows[:, label_bytes - 1]
+        else:
+            batch = ArraysOnly(io.BytesIO(data), encoding="latin1").load()
+            pixels, labels = batch["data"], batch["labels" if classes == 10 else "fine_labels"]
+        if not 0 <= min(labels) <= max(labels) < classes:
+            raise ValueError(f"its labels run from {min(labels)} to {max(labels)}")
+        return Split(pixels.reshape(len(labels), 3, 32, 32), np.array(labels, np.uint8))
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise DataError(f"{path} is cut short, or is not CIFAR-{classes}: {error}") from None
+
+
+def read_cifar(path: Path, read: Callable[[Path], bytes]) -> tuple[Split, Split]:
+    """From its first file, in the binary version or the Python one."""
+    classes = 100 if path.stem == "train" else 10
+    batches = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
+    names = ["train", "test"] if classes == 100 else batches
+    paths = [path.with_name(name + path.suffix) for name in names]
+    *training, test = (parse_cifar(each, read(each), classes) for each in paths)
+    return Split(*map(np.concatenate, zip(*training))), test
+
+
+def read_archive(archive: Path) -> tuple[Split, Split]:
+    try:
+        with tarfile.open(archive) as tar:
+            files = {archive / m.name: tar.extractfile(m).read() for m in tar if m.isfile()}
+    except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
+        raise DataError(f"{archive} is cut short, or is not a .tar.gz file: {error}") from None
+    for path in files:
+        if path.name in FIRST_OF_CIFAR:
+            return read_cifar(path, lambda each: files.get(each, b""))
+    raise DataError(f"{archive} holds none of CIFAR's {', '.join(FIRST_OF_CIFAR)}")
 
 
 def read_folder(folder: Path) -> tuple[Split, Split]:
-    for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
+    paths = sorted(filter(Path.is_file, [*folder.glob("*"), *folder.glob("*/*")]))
+    for path in paths:
         here = path.parent
         if path.name in ("train-images-idx3-ubyte", "train-images-idx3-ubyte.gz"):
             return read_mnist(here, "train", path.suffix), read_mnist(here, "t10k", path.suffix)
-        if path.name == "data_batch_1.bin":
-            batches = [here / f"data_batch_{number}.bin" for number in range(1, 6)]
-            return read_cifar(batches, 10), read_cifar([here / "test_batch.bin"], 10)
-        if path.name == "train.bin":
-            return read_cifar([path], 100), read_cifar([here / "test.bin"], 100)
+        if path.name in FIRST_OF_CIFAR:
+            return read_cifar(path, read_bytes)
+    for path in paths:
+        if path.match("cifar*.tar.gz"):
+            return read_archive(path)
     raise DataError(
-        f"{folder} holds no train-images-idx3-ubyte.gz (Fashion-MNIST), data_batch_1.bin "
-        "(CIFAR-10's binary version) or train.bin (CIFAR-100's)"
+        f"{folder} holds no train-images-idx3-ubyte.gz (Fashion-MNIST), no cifar*.tar.gz, and "
+        f"none of CIFAR's {', '.join(FIRST_OF_CIFAR)}"
     )
 
 
 def find_or_download(name: str) -> Path:
     cache = Path.home() / ".mxnet/datasets" / name
     for folder in (Path("/usr/share/datasets") / name, cache):
-        if any(folder.glob("**/*-ubyte*")) or any(folder.glob("**/*.bin")):
+        if any(folder.glob("*")):
             return folder
     try:
-        for train in (True, False):
-            DOWNLOADERS[name](root=str(cache), train=train)
-    except OSError as error:
-        raise DataError(f"cannot download {name}; put its files in {cache}: {error}") from None
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        # MXNet leaves a bad download where it was to go, so only a whole one is moved there.
+        with tempfile.TemporaryDirectory(dir=cache.parent) as partial:
+            for train in (True, False):
+                DOWNLOADERS[name](root=f"{partial}/{name}", train=train)
+            Path(partial, name).replace(cache)
+    except (OSError, RuntimeError, UserWarning) as error:  # the last is for a wrong checksum
+        raise DataError(
+            f"cannot download {name}: {error}\nDownload it from {HOMES[name]}, and put it in "
+            f"{cache} or give its path"
+        ) from None
     return cache
 
 
 def load(source: str) -> tuple[Split, Split]:
-    """The training and test splits of a data set, given its name or its folder."""
+    """The training and test splits of a data set, given its name, its folder or its archive."""
     if source == "digits":
         return read_digits()
     if source in DOWNLOADERS:
         return read_folder(find_or_download(source))
-    if not Path(source).is_dir():
-        raise DataError(f"{source} is neither a folder nor one of {', '.join(NAMES)}")
-    return read_folder(Path(source))
+    if not Path(source).exists():
+        raise DataError(f"{source} is neither a folder, a file, nor one of {', '.join(NAMES)}")
+    return read_folder(Path(source)) if Path(source).is_dir() else read_archive(Path(source))

@@ -117,7 +117,7 @@ def save_picture(net: nn.HybridSequential, x: mx.nd.NDArray, path: Path) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="digits", help=f"{', '.join(images.NAMES)}, or a folder")
+    parser.add_argument("--data", default="digits", help=images.SOURCES)
     parser.add_argument("--epochs", type=positive, help="default: 30 for the digits, otherwise 3")
     parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
     parser.add_argument("--block-size", type=int, default=4)

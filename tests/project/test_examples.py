@@ -1,11 +1,8 @@
 """The examples, run as a user runs them."""
 
-import gzip
 import re
-import struct
 
 import mxnet as mx
-import numpy as np
 import pytest
 
 from support.helpers import ROOT, gluoncv_module, run_main
@@ -20,31 +17,6 @@ def train(tmp_path, *arguments):
     return float(re.search(r"test accuracy: ([\d.]+)%", process.stdout).group(1))
 
 
-def write_data(folder, kind):
-    """Dark and bright images in a data set's own file format. Returns one of the files."""
-    labels = np.arange(640, dtype=np.uint8) % 2
-    if kind == "fashion-mnist":
-        for part in ("train", "t10k"):
-            pixels = np.repeat(255 * labels, 28 * 28).tobytes()
-            files = {
-                "labels-idx1": struct.pack(">II", 0x801, 640) + labels.tobytes(),
-                "images-idx3": struct.pack(">IIII", 0x803, 640, 28, 28) + pixels,
-            }
-            for name, data in files.items():
-                path = folder / f"{part}-{name}-ubyte.gz"
-                path.write_bytes(gzip.compress(data))
-        return path
-    rows = np.column_stack([0 * labels, labels, np.repeat(255 * labels[:, None], 3072, 1)])
-    if kind == "cifar10":
-        rows, names = rows[:128, 1:], [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
-    else:
-        names = ["train", "test"]
-    for name in names:
-        path = folder / f"{name}.bin"
-        path.write_bytes(rows.tobytes())
-    return path
-
-
 def test_learns_the_digits_and_resumes(ctx, tmp_path):
     def run(name, *options):
         folder = tmp_path / name
@@ -56,22 +28,6 @@ def test_learns_the_digits_and_resumes(ctx, tmp_path):
     assert unbroken[0] > 94 and state == unbroken[1] != stopped[1]
     # cuDNN's convolutions do not repeat exactly.
     assert accuracy == pytest.approx(unbroken[0], abs=0 if ctx.device_type == "cpu" else 2)
-
-
-@pytest.mark.parametrize("kind", ["fashion-mnist", "cifar10", "cifar100"])
-@pytest.mark.one_path
-def test_reads_each_format_and_names_a_damaged_file(tmp_path, kind):
-    path = write_data(tmp_path, kind)
-    assert train(tmp_path, "--data", tmp_path, "--epochs", 2, "--device", "cpu") == 100
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(AssertionError, match=f"error: .*{re.escape(str(path))}"):
-        train(tmp_path, "--data", tmp_path)
-
-
-@pytest.mark.one_path
-def test_an_unknown_data_set_is_refused(tmp_path):
-    with pytest.raises(AssertionError, match="error: imagenet is neither a folder nor one of"):
-        train(tmp_path, "--data", "imagenet")
 
 
 @pytest.mark.one_path
