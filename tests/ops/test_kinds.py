@@ -1,5 +1,6 @@
 """`edges`, `block_fraction` and `count` in the operators. test_format.py has their exact masks."""
 
+import json
 import re
 
 from mxnet_dropblock import DropBlockStates, gen_mask, unpack_mask
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from support import reference
-from support.helpers import drop, gluoncv_module, in_training
+from support.helpers import GOLDEN, drop, gluoncv_module, in_training
 
 SHAPE = (2, 3, 9, 10)
 PLANES = 40_000
@@ -46,6 +47,16 @@ def test_centered_edges_without_calibration_fall_as_gluoncvs(plane, block, p):
     theirs = (in_training(peer, mx.nd.ones((1, PLANES, *plane))) == 0).mean((0, 1))
     ours = frequencies(plane, p=p, block_size=block, edges="centered", calibrate=False)
     assert_frequencies_near(ours, theirs, PLANES / 2)  # both are samples
+
+
+@pytest.mark.parametrize("index", range(4))
+def test_blocks_fall_as_pytorchs_peers_did(ctx, index):
+    """The file counts the zeros in each cell, from running the peer on planes of ones."""
+    peer = json.loads((GOLDEN / "peer-frequencies.json").read_text())[index]
+    theirs = np.array(peer["times_dropped"]) / peer["planes"]
+    edges = "centered" if "timm" in peer["peer"] else "inside"
+    options = dict(p=peer["p"], block_size=peer["block_size"], edges=edges, calibrate=False)
+    assert_frequencies_near(frequencies(theirs.shape, **options), theirs, PLANES / 2)
 
 
 @pytest.mark.parametrize("edges", ["inside", "centered", "uniform"])
