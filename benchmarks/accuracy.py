@@ -1,150 +1,157 @@
-"""Does DropBlock help? Train a small ResNet on few images, with and without regularizers.
+"""Does DropBlock help? Train ResNet-56 on CIFAR-100, as Tang et al. did in "Beyond Dropout".
 
-Rates are chosen on a validation split. Only the final runs see the test split, once each.
+All runs train side by side, and those with one seed see the same batches. The same command again
+carries on from the last checkpoints.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
-import hashlib
+import itertools
 import json
-import multiprocessing
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterator
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
+# So small a net leaves most of a GPU idle. With streams and workspaces of their own, runs overlap.
+os.environ.setdefault("MXNET_GPU_WORKER_NTHREADS", "8")
+os.environ.setdefault("MXNET_GPU_TEMP_COPY", "64")
 
-from mxnet_dropblock import LinearSchedule, add_dropblock
+import mxnet_dropblock  # noqa: F401
 
 import mxnet as mx
 import numpy as np
-from mxnet import autograd, gluon
-from mxnet.gluon.model_zoo import vision
 from tqdm import tqdm
 
 import accuracy_report
 import common
 import images
+from accuracy_run import BATCH_SIZE, METHODS, Run
 
-METHODS = ("nothing", "Dropout", "DropBlock", "scheduled DropBlock")
-BATCH_SIZE = 256
-BLOCK_SIZE = 5  # the last two stages have maps of 14 and 7 cells a side, or 16 and 8
-CURVE_POINTS = 10
-TUNING_SEED = 0  # the final runs count from 1
-
-
-class Run(NamedTuple):
-    method: str
-    p: float
-    seed: int
+MEAN = np.float32([0.4914, 0.4822, 0.4465]).reshape(3, 1, 1)
+DEVIATION = np.float32([0.2023, 0.1994, 0.2010]).reshape(3, 1, 1)
+MOST_SHIFT, MOST_DEGREES = 4, 15
+TEST_BATCH_SIZE = 500
+CHECKPOINT_EPOCHS = 5
 
 
-@functools.lru_cache(1)
-def load_splits(source: str, train: int, validation: int) -> tuple[images.Split, ...]:
-    training, test = images.load(source)
-    if train + validation > len(training.labels):
-        raise images.DataError(
-            f"--train {train} and --validation {validation} exceed the {len(training.labels)} "
-            f"training images of {source}"
-        )
-    # Ordered by a hash, the subsets do not depend on the order of the images in the files.
-    order = np.argsort([hashlib.sha1(image.tobytes()).hexdigest() for image in training.images])
-    parts = order[:train], order[train : train + validation]
-    return (*(images.Split(training.images[part], training.labels[part]) for part in parts), test)
+def standardize(pixels: np.ndarray) -> np.ndarray:
+    return (pixels / np.float32(255) - MEAN) / DEVIATION
 
 
-def build_net(run: Run, classes: int, schedule: LinearSchedule) -> gluon.HybridBlock:
-    net = vision.ResNetV1(vision.BasicBlockV1, [2, 2, 2], [32, 32, 64, 128], classes, True)
-    if run.method == "Dropout":
-        # Single cells scaled by 1 / (1 - p) are Dropout, and this puts it in the same places.
-        add_dropblock(net, run.p, 1, normalize="expected")
-    elif run.method != "nothing":
-        add_dropblock(net, run.p, BLOCK_SIZE, schedule if run.method != "DropBlock" else None)
-    return net
+def augment(pixels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Shift each image, flip half of them, and then rotate each. What comes into view is black."""
+    each = len(pixels), 1, 1
+    angle = np.radians(random.uniform(-MOST_DEGREES, MOST_DEGREES, each)).astype(np.float32)
+    y, x = np.mgrid[:32, :32].astype(np.float32) - 15.5
+    # The steps are undone from the last, to find where each pixel comes from.
+    turned = np.stack(
+        [y * np.cos(angle) + x * np.sin(angle), x * np.cos(angle) - y * np.sin(angle)]
+    )
+    turned[1] *= random.choice(np.float32([-1, 1]), each)
+    source = np.floor(turned + 16).astype(np.int16)
+    is_seen = source // 32 == 0
+    source += random.randint(-MOST_SHIFT, MOST_SHIFT + 1, (2, *each), np.int16)
+    is_seen &= source // 32 == 0
+    corners = 32 * 32 * np.arange(3 * len(pixels)).reshape(-1, 3, 1, 1)
+    cells = corners + (32 * source[0] + source[1])[:, None]
+    return pixels.take(cells, mode="clip") * is_seen.all(0)[:, None]
 
 
-def train(args: argparse.Namespace, run: Run) -> dict[str, Any]:
-    training, validation, test = load_splits(args.data, args.train, args.validation)
-    batches, ctx = max(args.train // BATCH_SIZE, 1), args.device
-    steps, shuffler = args.epochs * batches, np.random.RandomState(run.seed)
-    mx.random.seed(run.seed)
-    schedule = LinearSchedule(steps)
-    net = build_net(run, int(max(training.labels.max(), test.labels.max())) + 1, schedule)
-    net.initialize(mx.init.MSRAPrelu(slope=0), ctx)
-    net.hybridize(static_alloc=True, static_shape=True)
-    rates = mx.lr_scheduler.CosineScheduler(steps, 0.1, warmup_steps=steps // 40)
-    settings = {"learning_rate": 0.1, "lr_scheduler": rates, "momentum": 0.9, "wd": 5e-4}
-    trainer = gluon.Trainer(net.collect_params(), "sgd", settings)
-    schedule.follow(trainer)
-    cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
-    cross_entropy.hybridize()
+def batches(
+    split: images.Split, seed: int, epoch: int, pool: ThreadPoolExecutor
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """They depend on the seed and the epoch alone, so a resumed run sees the same."""
+    order = np.random.RandomState([seed, epoch]).permutation(len(split.labels))
 
-    seen, curves = images.Split(training.images[:2000], training.labels[:2000]), []
-    for epoch in range(1, args.epochs + 1):
-        for chosen in np.split(shuffler.permutation(args.train)[: batches * BATCH_SIZE], batches):
-            x = common.to_input(training.images[chosen], ctx)
-            with autograd.record():
-                loss = cross_entropy(net(x), mx.nd.array(training.labels[chosen], ctx))
-            loss.backward()
-            trainer.step(len(chosen))
-        if (args.epochs - epoch) % max(args.epochs // CURVE_POINTS, 1) == 0:
-            curves.append(
-                [epoch, *(common.accuracy(net, part, ctx) for part in (seen, validation))]
-            )
-    result = {**run._asdict(), "curves": curves}
-    if run.seed != TUNING_SEED:
-        result["test"] = common.accuracy(net, test, ctx)
-    return result
+    def batch(step: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = order[step * BATCH_SIZE : (step + 1) * BATCH_SIZE]
+        random = np.random.RandomState([seed, epoch, step])
+        return standardize(augment(split.images[chosen], random)), split.labels[chosen]
+
+    return pool.map(batch, range(len(order) // BATCH_SIZE))
 
 
-def experiment(args: argparse.Namespace) -> dict[str, Any]:
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(len(os.sched_getaffinity(0)) // args.jobs, 1)))
-    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-
-        def train_all(stage: str, runs: list[Run]) -> list[dict[str, Any]]:
-            return list(tqdm(pool.map(functools.partial(train, args), runs), stage, len(runs)))
-
-        tuning = train_all(
-            "tuning", [Run(m, p, TUNING_SEED) for m in METHODS[1:] for p in args.rates]
-        )
-        rising = sorted(tuning, key=lambda result: result["curves"][-1][2])
-        best = {"nothing": 0, **{result["method"]: result["p"] for result in rising}}
-        seeds = range(TUNING_SEED + 1, TUNING_SEED + 1 + args.seeds)
-        final = train_all("final", [Run(m, best[m], seed) for m in METHODS for seed in seeds])
-    return {"data": Path(args.data).name, "tuning": tuning, "final": final}
+def learning_rate(epochs_done: float, epochs: int) -> float:
+    """It warms up for an epoch, and falls to a fifth at 30, 60 and 80% of the run."""
+    falls = sum(10 * epochs_done > tenths * epochs for tenths in (3, 6, 8))
+    return 0.1 * min(epochs_done, 1) * 0.2**falls
 
 
-def rate(text: str) -> float:
-    if not 0 < float(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be between 0 and 1, got {text}")
-    return float(text)
+def train(
+    runs: list[Run], training: images.Split, test: images.Split, args: argparse.Namespace
+) -> None:
+    to_device = functools.partial(mx.nd.array, ctx=args.device)
+    starts = range(0, len(test.labels), TEST_BATCH_SIZE)
+    tests = [to_device(standardize(test.images[i : i + TEST_BATCH_SIZE])) for i in starts]
+    steps, last = (
+        len(training.labels) // BATCH_SIZE,
+        min(args.stop_after or args.epochs, args.epochs),
+    )
+    epochs = tqdm(range(min(len(run.accuracies) for run in runs), last), unit="epoch")
+    with ThreadPoolExecutor(len(args.seeds)) as pool:
+        for epoch in epochs:
+            due = [run for run in runs if len(run.accuracies) == epoch]
+            for step, by_seed in enumerate(
+                zip(*(batches(training, s, epoch, pool) for s in args.seeds))
+            ):
+                rate = learning_rate(epoch + (step + 1) / steps, args.epochs)
+                batch = {s: list(map(to_device, each)) for s, each in zip(args.seeds, by_seed)}
+                for run in due:
+                    run.step(*batch[run.seed], rate)
+            scores = [list(map(run.net, tests)) for run in due]
+            for run, each in zip(due, scores):
+                guesses = np.concatenate([part.asnumpy().argmax(1) for part in each])
+                run.accuracies.append(float(np.mean(guesses == test.labels)))
+                if (last - 1 - epoch) % CHECKPOINT_EPOCHS == 0:
+                    run.save()
+            epochs.set_postfix_str(" ".join(f"{run.accuracies[-1]:.1%}" for run in due))
+
+
+def depth(text: str) -> int:
+    if common.positive(text) % 6 != 2 or int(text) < 8:
+        raise argparse.ArgumentTypeError(f"must be one of 8, 14, 20 and so on, got {text}")
+    return int(text)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = f"{', '.join(images.NAMES)}, or a folder"
-    parser.add_argument("--data", default="fashion-mnist", help=names)
-    parser.add_argument("--train", type=common.positive, default=10000, help="images to train on")
-    parser.add_argument("--validation", type=common.positive, default=5000)
-    parser.add_argument("--epochs", type=common.positive, default=40)
-    parser.add_argument("--rates", type=rate, nargs="+", default=[0.05, 0.1, 0.2, 0.4])
-    parser.add_argument("--seeds", type=common.positive, default=3)
-    parser.add_argument("--jobs", type=common.positive, default=1, help="runs at a time")
-    parser.add_argument("--output", type=Path, default=Path("build"), help="a folder")
+    parser.add_argument(
+        "--data", default="cifar100", help="cifar100, cifar10, a folder or a .tar.gz"
+    )
+    parser.add_argument("--epochs", type=common.positive, default=200)
+    parser.add_argument("--stop-after", type=common.positive, metavar="EPOCH", help="stop early")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--seeds", nargs="+", type=common.positive, default=[1, 2])
+    parser.add_argument("--depth", type=depth, default=56)
+    parser.add_argument("--output", type=Path, default=Path("build/accuracy"), help="a folder")
     common.add_device_option(parser)
     args = parser.parse_args()
     try:
-        load_splits(args.data, args.train, args.validation)
+        training, test = images.load(args.data)
+        if training.images.shape[1:] != (3, 32, 32) or len(training.labels) < BATCH_SIZE:
+            raise ValueError(f"--data must be CIFAR, got {args.data}")
+        protocol = {
+            "depth": args.depth,
+            "classes": int(training.labels.max()) + 1,
+            "epochs": args.epochs,
+            "steps": len(training.labels) // BATCH_SIZE,
+        }
+        pairs = dict.fromkeys(itertools.product(args.methods, args.seeds))
+        runs = [Run(method, seed, protocol, args.output, args.device) for method, seed in pairs]
+        for run in runs:
+            run.resume()
         args.output.mkdir(parents=True, exist_ok=True)
-    except (images.DataError, OSError) as error:
+    except (images.DataError, OSError, ValueError) as error:
         parser.error(str(error))
 
-    results = experiment(args)
-    (args.output / f"accuracy-{results['data']}.json").write_text(json.dumps(results))
+    train(runs, training, test, args)
+    results: list[dict[str, Any]] = [run.results() for run in runs]
+    (args.output / "accuracy.json").write_text(json.dumps(results))
     print(accuracy_report.write(results, args.output))
 
 

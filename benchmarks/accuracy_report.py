@@ -1,4 +1,4 @@
-"""Turns accuracy.py's results into tables and curves. Run it on a saved JSON file to redraw."""
+"""Turns accuracy.py's results into a table and curves. Run it on a saved JSON file to redraw."""
 
 from __future__ import annotations
 
@@ -13,58 +13,49 @@ from matplotlib.figure import Figure
 from report import table
 
 
-def by_method(runs: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    return {run["method"]: [r for r in runs if r["method"] == run["method"]] for run in runs}
+def curves_of(runs: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """For each method, the test accuracy in percent by seed and epoch."""
+    epochs = min(len(run["accuracies"]) for run in runs)
+    return {
+        method: 100 * np.array([r["accuracies"][:epochs] for r in runs if r["method"] == method])
+        for method in (run["method"] for run in runs)
+    }
 
 
-def percent(values: list[float]) -> str:
-    spread = f" ± {100 * np.std(values, ddof=1):.2f}" if len(values) > 1 else ""
-    return f"{100 * np.mean(values):.2f}{spread}"
+def mean_and_each(values: np.ndarray) -> str:
+    return f"{values.mean():.2f} ({', '.join(f'{value:.2f}' for value in values)})"
 
 
-def tables(results: dict[str, Any]) -> str:
-    tuning = by_method(results["tuning"])
+def summary(runs: list[dict[str, Any]]) -> str:
+    curves = curves_of(runs)
+    done = next(iter(curves.values())).shape[1]
     return table(
-        "Final runs",
-        "Accuracy in percent: the mean ± the standard deviation over the seeds.",
-        ["regularizer", "p", "training", "test", "each seed's test"],
-        (
-            [
-                method,
-                f"{runs[0]['p']:g}",
-                percent([run["curves"][-1][1] for run in runs]),
-                percent([run["test"] for run in runs]),
-                ", ".join(percent([run["test"]]) for run in runs),
-            ]
-            for method, runs in by_method(results["final"]).items()
-        ),
-    ) + table(
-        "Choosing the rates",
-        "Validation accuracy in percent, from one run each.",
-        ["regularizer", *(f"p {run['p']:g}" for run in tuning["DropBlock"])],
-        ([m, *(100 * run["curves"][-1][2] for run in runs)] for m, runs in tuning.items()),
+        f"After {done} of {runs[0]['protocol']['epochs']} epochs",
+        "Test accuracy in percent: the mean, and in brackets each seed's.",
+        ["regularizer", "last epoch", "best epoch"],
+        ([m, mean_and_each(each[:, -1]), mean_and_each(each.max(1))] for m, each in curves.items()),
     )
 
 
-def draw(results: dict[str, Any], path: Path) -> None:
+def draw(runs: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
-    figure.suptitle(f"{results['data']}: the mean and the range of the seeds")
-    for column, (axis, title) in enumerate(zip(figure.subplots(1, 2), ("training", "validation"))):
-        for method, runs in by_method(results["final"]).items():
-            curves = np.array([run["curves"] for run in runs])
-            epochs, values = curves[0, :, 0], 100 * curves[:, :, column + 1]
-            axis.plot(epochs, values.mean(0), label=method)
+    figure.suptitle("Test accuracy: the mean and the range of the seeds")
+    for axis, start in zip(figure.subplots(1, 2), (0, 0.6)):
+        for method, curves in curves_of(runs).items():
+            first = int(start * curves.shape[1])
+            epochs, values = np.arange(first, curves.shape[1]) + 1, curves[:, first:]
+            axis.plot(epochs, values.mean(0), label=method, linewidth=1)
             axis.fill_between(epochs, values.min(0), values.max(0), alpha=0.15)
-        axis.set(xlabel="epoch", ylabel=f"{title} accuracy, %")
+        axis.set(xlabel="epoch", ylabel="%")
         axis.spines[["top", "right"]].set_visible(False)
-    axis.legend(frameon=False)
+    figure.axes[0].legend(frameon=False)
     figure.savefig(path)
 
 
-def write(results: dict[str, Any], folder: Path) -> str:
-    """Write the curves, and return the tables."""
-    draw(results, folder / f"accuracy-{results['data']}.png")
-    return tables(results)
+def write(runs: list[dict[str, Any]], folder: Path) -> str:
+    """Write the curves, and return the table."""
+    draw(runs, folder / "accuracy.png")
+    return summary(runs)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.helpers import ROOT, gluoncv_module, run_main, run_python
+from support.helpers import ROOT, gluoncv_module, run_python
 
 
 @pytest.mark.one_path
@@ -38,26 +38,6 @@ def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
     assert all(0 < low <= mid <= high for low, mid, high in row["timings"].values())
     assert row["label"] in (tmp_path / "speed-networks.md").read_text(encoding="utf-8")
     assert (tmp_path / "speed-networks.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.slow
-@pytest.mark.one_path
-def test_the_accuracy_benchmark_tests_only_the_rates_that_won(tmp_path):
-    sizes = "--train", 128, "--validation", 100, "--epochs", 2, "--rates", 0.1, 0.9, "--seeds", 2
-    script, rest = ROOT / "benchmarks/accuracy.py", ("--device", "cpu", "--output", tmp_path)
-    assert "| scheduled DropBlock |" in run_python(script, "--data", "digits", *sizes, *rest).stdout
-    assert (tmp_path / "accuracy-digits.png").read_bytes().startswith(b"\x89PNG")
-    results = json.loads((tmp_path / "accuracy-digits.json").read_text())
-    assert len(results["final"]) == 8 and not any("test" in run for run in results["tuning"])
-    for run in results["final"][2:]:
-        tried = {
-            r["p"]: r["curves"][-1][2] for r in results["tuning"] if r["method"] == run["method"]
-        }
-        assert tried[run["p"]] == max(tried.values()) and 0 <= run["test"] <= 1
-
-    (tmp_path / "train.bin").write_bytes(b"cut short")
-    with pytest.raises(AssertionError, match=f"error: {tmp_path}/train.bin is cut short"):
-        run_main(script, "--data", tmp_path)
 
 
 @pytest.mark.slow
