@@ -46,8 +46,9 @@ __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells,
 // The last thread block to get here writes the scale. It also updates the generators and the cache
 // of distributions, which is safe only now that all the others have read them.
 __device__ __forceinline__ void Finish(const RasterizeJob& job, const TileShared& shared,
-                                       double rate, uint32_t kept) {
+                                       uint32_t kept) {
   if (!IsLastToCount(job.total, kept)) return;
+  const double rate = shared.rate;
   if (shared.is_new_distribution) StoreDistribution(job.slot, float(rate), shared.distribution);
   AdvanceKey(job.params, shared.counter);
   job.state.Scales()[0] = ScaleOf(job.params.normalize, rate, job.state.cells, kept);
@@ -95,6 +96,7 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
     return;
   }
+  if (threadIdx.x == 0) shared.rate = rate;
   const bool is_new_distribution =
       warp == 1 && has_rate_array &&
       !FindDistribution(job.slot, job.plane, float(rate), &shared.distribution);
@@ -125,7 +127,7 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
 
   const uint32_t kept = SumOverThreadBlock(
       WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &kept_here);
-  if (threadIdx.x == 0) Finish(job, shared, rate, kept);
+  if (threadIdx.x == 0) Finish(job, shared, kept);
 }
 
 }  // namespace dropblock::cuda

@@ -21,6 +21,7 @@ using TilePainter = BoxPainter<uint32_t, 32>;
 
 // A thread block's shared memory, besides the tile.
 struct TileShared {
+  double rate;  // kept here, as registers are scarce
   StartDistribution distribution;
   bool is_new_distribution;  // solved here, for a rate in an array
   uint64_t key;
