@@ -7,19 +7,19 @@ carries on from the last checkpoints.
 from __future__ import annotations
 
 import argparse
-import functools
 import itertools
 import json
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
-# So small a net leaves most of a GPU idle. With streams and workspaces of their own, runs overlap.
+# So that runs overlap on a GPU, and launch many kernels at a time.
 os.environ.setdefault("MXNET_GPU_WORKER_NTHREADS", "8")
-os.environ.setdefault("MXNET_GPU_TEMP_COPY", "64")
+os.environ.setdefault("MXNET_ENABLE_CUDA_GRAPHS", "1")
+os.environ.setdefault("MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN", "1000")
 
 import mxnet_dropblock  # noqa: F401
 
@@ -63,17 +63,17 @@ def augment(pixels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
 
 
 def batches(
-    split: images.Split, seed: int, epoch: int, pool: ThreadPoolExecutor
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    split: images.Split, seed: int, epoch: int, ctx: mx.Context, pool: ThreadPoolExecutor
+) -> list[Future[tuple[Any, Any]]]:
     """They depend on the seed and the epoch alone, so a resumed run sees the same."""
     order = np.random.RandomState([seed, epoch]).permutation(len(split.labels))
 
-    def batch(step: int) -> tuple[np.ndarray, np.ndarray]:
+    def batch(step: int) -> tuple[Any, Any]:
         chosen = order[step * BATCH_SIZE : (step + 1) * BATCH_SIZE]
-        random = np.random.RandomState([seed, epoch, step])
-        return standardize(augment(split.images[chosen], random)), split.labels[chosen]
+        pixels = augment(split.images[chosen], np.random.RandomState([seed, epoch, step]))
+        return mx.nd.array(standardize(pixels), ctx), mx.nd.array(split.labels[chosen], ctx)
 
-    return pool.map(batch, range(len(order) // BATCH_SIZE))
+    return [pool.submit(batch, step) for step in range(len(order) // BATCH_SIZE)]
 
 
 def learning_rate(epochs_done: float, epochs: int) -> float:
@@ -85,31 +85,36 @@ def learning_rate(epochs_done: float, epochs: int) -> float:
 def train(
     runs: list[Run], training: images.Split, test: images.Split, args: argparse.Namespace
 ) -> None:
-    to_device = functools.partial(mx.nd.array, ctx=args.device)
     starts = range(0, len(test.labels), TEST_BATCH_SIZE)
-    tests = [to_device(standardize(test.images[i : i + TEST_BATCH_SIZE])) for i in starts]
-    steps, last = (
-        len(training.labels) // BATCH_SIZE,
-        min(args.stop_after or args.epochs, args.epochs),
-    )
-    epochs = tqdm(range(min(len(run.accuracies) for run in runs), last), unit="epoch")
-    with ThreadPoolExecutor(len(args.seeds)) as pool:
-        for epoch in epochs:
-            due = [run for run in runs if len(run.accuracies) == epoch]
-            for step, by_seed in enumerate(
-                zip(*(batches(training, s, epoch, pool) for s in args.seeds))
-            ):
-                rate = learning_rate(epoch + (step + 1) / steps, args.epochs)
-                batch = {s: list(map(to_device, each)) for s, each in zip(args.seeds, by_seed)}
-                for run in due:
-                    run.step(*batch[run.seed], rate)
-            scores = [list(map(run.net, tests)) for run in due]
-            for run, each in zip(due, scores):
-                guesses = np.concatenate([part.asnumpy().argmax(1) for part in each])
-                run.accuracies.append(float(np.mean(guesses == test.labels)))
-                if (last - 1 - epoch) % CHECKPOINT_EPOCHS == 0:
-                    run.save()
-            epochs.set_postfix_str(" ".join(f"{run.accuracies[-1]:.1%}" for run in due))
+    parts = [standardize(test.images[i : i + TEST_BATCH_SIZE]) for i in starts]
+    tests = [mx.nd.array(part, args.device) for part in parts]
+    first = min(len(run.accuracies) for run in runs)
+    last = min(args.stop_after or args.epochs, args.epochs)
+    pool = ThreadPoolExecutor(len(args.seeds))
+
+    def prepare(epoch: int) -> dict[int, list[Future[tuple[Any, Any]]]]:
+        seeds = args.seeds if epoch < last else ()
+        return {seed: batches(training, seed, epoch, args.device, pool) for seed in seeds}
+
+    def train_epoch(run: Run, epoch: int, futures: list[Future[tuple[Any, Any]]]) -> None:
+        run.train_epoch(
+            (*future.result(), learning_rate(epoch + step / len(futures), args.epochs))
+            for step, future in enumerate(futures, 1)
+        )
+
+    coming, epochs = prepare(first), tqdm(range(first, last), unit="epoch")
+    for epoch in epochs:
+        present, coming = coming, prepare(epoch + 1)
+        due = [run for run in runs if len(run.accuracies) == epoch]
+        for job in [run.thread.submit(train_epoch, run, epoch, present[run.seed]) for run in due]:
+            job.result()
+        scores = [list(map(run.net, tests)) for run in due]
+        for run, each in zip(due, scores):
+            guesses = np.concatenate([part.asnumpy().argmax(1) for part in each])
+            run.accuracies.append(float(np.mean(guesses == test.labels)))
+            if (last - 1 - epoch) % CHECKPOINT_EPOCHS == 0:
+                run.save()
+        epochs.set_postfix_str(" ".join(f"{run.accuracies[-1]:.1%}" for run in due))
 
 
 def depth(text: str) -> int:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from mxnet_dropblock import LinearSchedule, add_dropblock, load_state, save_state
 
 import mxnet as mx
+import numpy as np
 from mxnet.gluon import nn
 
 BATCH_SIZE = 128
@@ -20,7 +23,6 @@ METHODS: dict[str, dict[str, Any]] = {
     "SpatialDropout": {"p": 0.09, "axes": (2, 3), "normalize": "expected"},
     "DropBlock": {"p": 0.09, "block_size": 6, "calibrate": False},
 }
-_MOST_WEIGHTS = 60  # that one call of multi_sgd_mom_update takes
 
 
 def convolution(width: int, size: int = 3, stride: int = 1) -> nn.Conv2D:
@@ -54,11 +56,17 @@ def resnet(depth: int, classes: int) -> nn.HybridSequential:
     return net
 
 
+def views(flat: Any, parameters: list[Any]) -> list[Any]:
+    """Cut an array into one of each parameter's shape."""
+    ends = np.cumsum([0, *(each.data().size for each in parameters)]).tolist()
+    return [flat[a:b].reshape(each.shape) for a, b, each in zip(ends, ends[1:], parameters)]
+
+
 class Run:
     """A net and its optimizer. Runs with one seed begin with the same weights.
 
-    A step uses an executor and three calls of the optimizer, where Gluon's would take several
-    milliseconds of Python. So one thread can keep many runs going on a GPU.
+    So small a net is bound by the cost of calls, and leaves most of a GPU idle. So all weights lie
+    in one array, which one call updates, and each run has a thread, so that runs can overlap.
     """
 
     def __init__(
@@ -77,33 +85,53 @@ class Run:
             places = [unit.branch[index] for unit in self.net[3] for index in (2, 5)]
             options = {**METHODS[method], "schedule": self.schedule, "seed": seed}
             add_dropblock(self.net, after=places, **options)
-        self.net.hybridize(static_alloc=True, static_shape=True)
+        self.net.hybridize()
 
-        parameters = self.net.collect_params()
-        arrays = {name: each.data() for name, each in parameters.items()}
-        gradients = {k: each.grad() for k, each in parameters.items() if each.grad_req != "null"}
-        self.momenta = list(map(mx.nd.zeros_like, gradients.values()))
-        self.updated = list(zip(map(arrays.get, gradients), gradients.values(), self.momenta))
-        arrays["data"] = mx.nd.empty((BATCH_SIZE, 3, 32, 32), ctx)
-        arrays["label"] = mx.nd.empty((BATCH_SIZE,), ctx)
-        loss = mx.sym.SoftmaxOutput(self.net(mx.sym.var("data")), mx.sym.var("label"))
-        self.executor = loss.bind(ctx, arrays, gradients, aux_states=arrays)
+        self.trained = [p for p in self.net.collect_params().values() if p.grad_req != "null"]
+        self.weights = mx.nd.zeros(sum(each.data().size for each in self.trained), ctx)
+        self.gradients, self.momenta = map(mx.nd.zeros_like, [self.weights] * 2)
+        self.views = views(self.weights, self.trained)
+        mx.autograd.mark_variables(self.views, views(self.gradients, self.trained))
+        # A graph must not outlive the thread that ran it, whose workspace it holds.
+        self.local = threading.local()
+        self.thread = ThreadPoolExecutor(1, initializer=self._make_graph)
+
+    def _make_graph(self) -> None:
+        """Of all but the classifier."""
+        symbol = mx.sym.var("data")
+        for block in list(self.net)[:-1]:
+            symbol = block(symbol)
+        arrays = {name: each.data() for name, each in self.net.collect_params().items()}
+        arrays.update({each.name: view for each, view in zip(self.trained, self.views)})
+        self.inputs = [arrays[name] for name in symbol.list_inputs() if name != "data"]
+        self.data_index = symbol.list_inputs().index("data")
+        others = [i for i in range(len(self.inputs) + 1) if i != self.data_index]
+        flags = {"data_indices": [self.data_index], "param_indices": others}
+        flags.update(static_alloc=True, static_shape=True)
+        self.local.graph = mx.nd.CachedOp(symbol, list(flags.items()))
 
     def step(self, x: Any, labels: Any, learning_rate: float) -> None:
-        self.executor.forward(is_train=True, data=x, label=labels)
-        self.executor.backward()
-        for first in range(0, len(self.updated), _MOST_WEIGHTS):
-            group = self.updated[first : first + _MOST_WEIGHTS]
-            mx.nd.multi_sgd_mom_update(
-                *(array for arrays in group for array in arrays),
-                out=[arrays[0] for arrays in group],
-                num_weights=len(group),
-                lrs=(learning_rate,) * len(group),
-                wds=(5e-4,) * len(group),
-                momentum=0.9,
-                rescale_grad=1 / BATCH_SIZE,
+        x, labels = x.detach(), labels.detach()  # recording marks them, and other runs share them
+        before, after = self.inputs[: self.data_index], self.inputs[self.data_index :]
+        with mx.autograd.record():
+            features = self.local.graph(*before, x, *after)
+            scores = mx.nd.FullyConnected(
+                features, *self.views[-2:], num_hidden=self.protocol["classes"]
             )
+            loss = mx.nd.SoftmaxOutput(scores, labels, normalization="batch")
+        loss.backward()
+        arrays = self.weights, self.gradients, self.momenta
+        mx.nd.sgd_mom_update(*arrays, lr=learning_rate, momentum=0.9, wd=5e-4, out=self.weights)
         self.schedule.step()
+
+    def train_epoch(self, steps: Iterable[tuple[Any, Any, float]]) -> None:
+        """Call it in the run's thread. Between epochs, the net holds the weights."""
+        for each, view in zip(self.trained, self.views):
+            each.data().copyto(view)
+        for arguments in steps:
+            self.step(*arguments)
+        for each, view in zip(self.trained, self.views):
+            view.copyto(each.data())
 
     def results(self) -> dict[str, Any]:
         fields = ("method", "seed", "protocol", "accuracies")
@@ -136,6 +164,5 @@ class Run:
                 )
             self.accuracies = saved["accuracies"]
             self.net.load_parameters(str(path / "net.params"))
-            for array, momentum in zip(mx.nd.load(str(path / "momenta.params")), self.momenta):
-                array.copyto(momentum)
+            mx.nd.load(str(path / "momenta.params"))[0].copyto(self.momenta)
             load_state(self.net, path / "dropblock.json")

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 
 import mxnet as mx
 import numpy as np
@@ -17,8 +18,7 @@ pytestmark = pytest.mark.one_path
 def accuracy(monkeypatch):
     """The script's module. What it sets for a GPU stays out of other tests' processes."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    for name in ("MXNET_GPU_WORKER_NTHREADS", "MXNET_GPU_TEMP_COPY"):
-        monkeypatch.setenv(name, "1")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     return importlib.import_module("accuracy")
 
 
@@ -26,17 +26,8 @@ def test_a_resumed_study_ends_as_an_unbroken_one(accuracy, tmp_path):
     write_cifar(tmp_path, 100, "binary", 256)
 
     def study(name, *options):
-        options += (
-            "--depth",
-            8,
-            "--seeds",
-            3,
-            "--methods",
-            "nothing",
-            "DropBlock",
-            "--device",
-            "cpu",
-        )
+        options += ("--depth", 8, "--seeds", 3, "--device", "cpu")
+        options += ("--methods", "nothing", "DropBlock")
         paths = "--data", tmp_path, "--output", tmp_path / name
         return run_main(ROOT / "benchmarks/accuracy.py", *paths, "--epochs", 3, *options).stdout
 
@@ -62,10 +53,29 @@ def test_a_resumed_study_ends_as_an_unbroken_one(accuracy, tmp_path):
 def test_the_net_and_the_learning_rate_are_the_published_ones(accuracy, tmp_path):
     protocol = {"depth": 56, "classes": 100, "epochs": 200, "steps": 390}
     run = accuracy.Run("DropBlock", 1, protocol, tmp_path, mx.cpu())
-    assert sum(weight.size for weight, _, _ in run.updated) == 861_428
-    assert run.executor.debug_str().count("Op:Convolution") == 1 + 54 + 2
+    assert run.weights.size == 861_428
+    assert run.net(mx.sym.var("data")).tojson().count('"Convolution"') == 1 + 54 + 2
     rates = [accuracy.learning_rate(epoch, 200) for epoch in (0.5, 60, 61, 121, 200)]
     assert rates == pytest.approx([0.05, 0.1, 0.02, 0.004, 0.0008])
+
+
+def test_a_run_takes_the_steps_that_gluon_takes(accuracy, ctx, tmp_path):
+    protocol = {"depth": 8, "classes": 4, "epochs": 1, "steps": 3}
+    ours, control = (accuracy.Run("DropBlock", 1, protocol, tmp_path, ctx) for _ in range(2))
+    x = mx.nd.array(np.random.RandomState(0).randn(8, 3, 32, 32), ctx)
+    labels = mx.nd.array(np.arange(8) % 4, ctx)
+    ours.thread.submit(ours.train_epoch, [(x, labels, 0.05)] * 3).result()
+
+    options = {"learning_rate": 0.05, "momentum": 0.9, "wd": 5e-4}
+    trainer = mx.gluon.Trainer(control.net.collect_params(), "sgd", options)
+    control.schedule.follow(trainer)
+    for _ in range(3):
+        with mx.autograd.record():
+            loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(control.net(x), labels)
+        loss.backward()
+        trainer.step(8)
+    for got, expected in zip(*(run.net.collect_params().values() for run in (ours, control))):
+        np.testing.assert_allclose(got.data().asnumpy(), expected.data().asnumpy(), atol=2e-3)
 
 
 def test_images_are_shifted_flipped_and_turned(accuracy, monkeypatch):
