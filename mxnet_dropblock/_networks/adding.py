@@ -228,7 +228,7 @@ def insert_dropblock(
         schedule=schedule,
         **options,
     )
-    return attaching.attach_to_symbol(survey, layers)
+    return attaching.with_layers(survey.model, layers)
 
 
 def replace_gluoncv_dropblock(

@@ -69,7 +69,7 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
         raise
 
 
-def _insert(holder: Any, layers: dict[Place, DropBlock]) -> Any:
+def with_layers(holder: Any, layers: dict[Place, DropBlock]) -> Any:
     """A new symbol, with those of the layers whose places are in the holder's graph."""
     graph = Graph.of(symbol_of(holder))
     nodes = graph.nodes()
@@ -87,10 +87,6 @@ def _names(places: list[Place]) -> str:
     return reprlib.repr([place.name for place in places])
 
 
-def attach_to_symbol(survey: Survey, layers: dict[Place, DropBlock]) -> Any:
-    return _insert(survey.model, layers)
-
-
 def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBlock]:
     """Returns the layers that found their place."""
     missed, idle = _splice(survey, layers)
@@ -98,7 +94,7 @@ def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBl
         raise ValueError(f"no block of net gives {_names(missed)}; name blocks with after=")
     holders = {id(place.spot.holder): place.spot.holder for place in layers if place.spot}
     for holder in holders.values():
-        holder._cached_graph = holder._cached_graph[0], _insert(holder, layers)
+        holder._cached_graph = holder._cached_graph[0], with_layers(holder, layers)
     for place, layer in layers.items():
         for way in place.ways if place.spot else ():
             way(layer)
