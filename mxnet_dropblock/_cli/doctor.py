@@ -15,7 +15,12 @@ from typing import Iterator, NamedTuple
 from .._runtime import environment
 
 _CHECK_SECONDS = 300  # MXNet can take minutes to start on a GPU
-_MXNET_BUILDS = ("mxnet", "mxnet-cu100", "mxnet-cu101", "mxnet-cu102", "mxnet-cu110", "mxnet-cu112")
+_MXNET_BUILDS = ("mxnet", *(f"mxnet-cu{cuda}" for cuda in (100, 101, 102, *range(110, 118))))
+# The oldest and the newest architecture that cuobjdump finds in a wheel. None of these holds PTX.
+_MXNET_CARDS = {
+    "mxnet-cu102": (30, 75),
+    **{f"mxnet-cu{cuda}": (50, 86) for cuda in range(112, 118)},
+}
 _OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by the toolkit's major version
 _REBUILD = (
     "put it first on PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
@@ -91,6 +96,19 @@ def examine_packages() -> Iterator[Finding]:
         yield Finding("MXNet", f"{builds[0]} {installed_version(builds[0])} is installed")
 
 
+def examine_mxnet_for_card(subject: str, card: int) -> Iterator[Finding]:
+    remedy = "build MXNet 1.9 from source"
+    if 50 <= card < 90:
+        remedy = "replace it with mxnet-cu112"
+    elif card == 90:
+        remedy = f"use NVIDIA's MXNet container, or {remedy}"
+    for name, (oldest, newest) in _MXNET_CARDS.items():
+        # Code also runs on the later cards of its family, as that for sm_86 does on sm_89.
+        if installed_version(name) and (card < oldest or card // 10 > newest // 10):
+            text = f"{name} has code for sm_{oldest} to sm_{newest} only: {remedy}"
+            yield Finding(subject, text, "note")
+
+
 def examine_gpu(build: list[str], driver: Driver | None) -> Iterator[Finding]:
     """`build` is the toolkit's version, and then the architectures."""
     targets = [int(number) for number in build[1:]]
@@ -115,9 +133,7 @@ def examine_gpu(build: list[str], driver: Driver | None) -> Iterator[Finding]:
         yield Finding(subject, f"{name}, sm_{card}")
         if build and card < targets[-1] and not any(card // 10 * 10 <= n <= card for n in targets):
             yield Finding(subject, f"this build has no code for it: {_NVCC}; {_REBUILD}", "note")
-        if installed_version("mxnet-cu112") and not 50 <= card < 90:
-            text = "mxnet-cu112 has code for sm_50 to sm_86 only: build MXNet 1.9 from source"
-            yield Finding(subject, text, "note")
+        yield from examine_mxnet_for_card(subject, card)
 
 
 def examine_library() -> Iterator[Finding]:

@@ -15,13 +15,14 @@ from typing import Any
 PACKAGE = __name__.partition(".")[0]
 LIBRARY = Path(__file__).resolve().parent.with_name("libdropblock.so")
 
-# What mxnet-cu112 links to, by the folder of NVIDIA's PyPI package, in the order of dependence.
+# What mxnet-cu112 to cu117 link to, by the folder of NVIDIA's package, in the order of dependence.
 _CUDA_LIBRARIES = {
     "cuda_runtime": "libcudart.so.11.0",
     "cublas": "libcublas.so.11",
     "cufft": "libcufft.so.10",
     "curand": "libcurand.so.10",
     "cusolver": "libcusolver.so.11",
+    "cusparse": "libcusparse.so.11",
     "cuda_nvrtc": "libnvrtc.so.11.2",
     "nvtx": "libnvToolsExt.so.1",
     "nccl": "libnccl.so.2",
@@ -62,12 +63,20 @@ _REMEDIES = {
     r"libgomp\.so": "install the system's libgomp1 (on Red Hat, libgomp)",
     r"libquadmath\.so": "install the system's libquadmath0 (on Red Hat, libquadmath)",
     r"libcuda\.so": (
-        "mxnet-cu112 needs NVIDIA's driver even to load: install that, or else "
-        "pip uninstall mxnet-cu112 and pip install mxnet"
+        "a GPU build of MXNet needs NVIDIA's driver even to load: install that, or else "
+        "uninstall this build and pip install mxnet"
+    ),
+    r"libcusparse\.so\.11": (
+        "mxnet-cu113 to cu117 also need cuSPARSE: pip install nvidia-cusparse-cu11, "
+        "and import mxnet_dropblock before mxnet"
+    ),
+    r"lib(cudart|cublas|cusolver|nvrtc)\.so\.10": (
+        "this MXNet needs the CUDA 10 libraries: install those, or replace it with mxnet-cu112"
     ),
     "|".join(map(re.escape, _CUDA_LIBRARIES.values())): (
-        f"mxnet-cu112 needs the CUDA 11 libraries, cuDNN 8 and NCCL 2: {_IN_THE_SOURCE} "
-        'pip install ".[cuda-libs]", and import mxnet_dropblock before mxnet'
+        "a GPU build of MXNet needs the CUDA libraries, cuDNN 8 and NCCL 2: for mxnet-cu112 to "
+        f'cu117, {_IN_THE_SOURCE} pip install ".[cuda-libs]", '
+        "and import mxnet_dropblock before mxnet"
     ),
     "onnx": "MXNet imports onnx where it is installed: pip install onnx==1.13.1, or uninstall it",
     "numpy|NumPy": f"a package was built for another NumPy: {_NUMPY}, and reinstall that package",

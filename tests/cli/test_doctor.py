@@ -17,6 +17,8 @@ BROKEN_MXNETS = [
     ("OSError('libgomp.so.1: cannot open shared object file')", "libgomp1"),
     ("OSError('libquadmath.so.0: cannot open shared object file')", "libquadmath0"),
     ("OSError('libcudnn.so.8: cannot open shared object file')", ".[cuda-libs]"),
+    ("OSError('libcusparse.so.11: cannot open shared object file')", "nvidia-cusparse-cu11"),
+    ("OSError('libcudart.so.10.2: cannot open shared object file')", "the CUDA 10 libraries"),
     ("OSError('libcuda.so.1: cannot open shared object file')", "NVIDIA's driver"),
 ]
 
@@ -106,20 +108,50 @@ def test_cards_and_drivers(tmp_path, monkeypatch, build, cuda_version, card, not
     assert len(texts) == len(notes) and all(note in text for note, text in zip(notes, texts))
 
 
+@pytest.mark.parametrize("cuda", [102, 113, 114, 115, 116, 117])
+def test_any_gpu_build_of_mxnet_overwrites_another(tmp_path, monkeypatch, cuda):
+    for name in ("mxnet", f"mxnet-cu{cuda}"):
+        pretend_installed(tmp_path, name, "1.9.1")
+    monkeypatch.syspath_prepend(tmp_path)
+    (fault,) = [each.text for each in doctor.examine_packages() if each.level == "FAULT"]
+    assert f"mxnet-cu{cuda}" in fault and "overwrite each other" in fault
+
+
+@pytest.mark.parametrize(
+    ("name", "card", "note"),
+    [
+        ("mxnet-cu102", 37, None),
+        ("mxnet-cu102", 75, None),
+        ("mxnet-cu102", 80, "sm_30 to sm_75 only: replace it with mxnet-cu112"),
+        ("mxnet-cu113", 37, "sm_50 to sm_86 only: build MXNet 1.9 from source"),
+        ("mxnet-cu117", 89, None),
+        ("mxnet-cu117", 90, "sm_50 to sm_86 only: use NVIDIA's MXNet container"),
+        ("mxnet-cu117", 120, "sm_50 to sm_86 only: build MXNet 1.9 from source"),
+    ],
+)
+def test_the_cards_that_a_build_of_mxnet_covers(monkeypatch, name, card, note):
+    monkeypatch.setattr(doctor, "installed_version", {name: "1.9.1"}.get)
+    texts = [finding.text for finding in doctor.examine_mxnet_for_card("gpu(0)", card)]
+    assert [f"{name} has code for {note}" in text for text in texts] == ([True] if note else [])
+
+
 def test_a_python_that_is_too_new(monkeypatch):
     monkeypatch.setattr(sys, "version_info", (3, 13, 0))
     with pytest.raises(ImportError, match=r"make an environment with Python 3\.8 to 3\.12"):
         environment.check_python()
 
 
-def test_mxnet_finds_the_libraries_of_nvidias_packages(tmp_path):
-    folder = tmp_path / "nvidia/nvtx/lib"
+@pytest.mark.parametrize(
+    ("package", "name"), [("nvtx", "libnvToolsExt.so.1"), ("cusparse", "libcusparse.so.11")]
+)
+def test_mxnet_finds_the_libraries_of_nvidias_packages(tmp_path, package, name):
+    folder = tmp_path / "nvidia" / package / "lib"
     folder.mkdir(parents=True)
-    command = ["g++", "-shared", "-xc++", "/dev/null", "-Wl,-soname,libnvToolsExt.so.1"]
-    subprocess.run([*command, "-o", folder / "libnvToolsExt.so.1"], check=True)
+    command = ["g++", "-shared", "-xc++", "/dev/null", f"-Wl,-soname,{name}"]
+    subprocess.run([*command, "-o", folder / name], check=True)
     (tmp_path / "mxnet.py").write_text(f"""
 if "{folder}" not in open("/proc/self/maps").read():  # whatever the system has
-    raise OSError("libnvToolsExt.so.1: cannot open shared object file")
+    raise OSError("{name}: cannot open shared object file")
 __version__ = "1.9.1"
 """)
     script = f"""
