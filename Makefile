@@ -9,11 +9,20 @@ BIN = .venv/bin
 LIBRARY = mxnet_dropblock/libdropblock.so
 SOURCES = $(shell find src -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
-PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
-FUZZ_SECONDS ?= 300
+INSTALLED = .venv/$(MXNET).installed
+# The CPU build of MXNet cannot run CUDA code, so that is then compiled only on request.
+CUDA_REQUEST = $(DROPBLOCK_CUDA)$(DROPBLOCK_CUDA_ARCHS)
+CUDA = $(if $(CUDA_REQUEST),$(DROPBLOCK_CUDA),$(if $(filter cpu,$(MXNET)),0))
+# Its name records the library's settings, so that a request for others builds again.
+BUILT = .venv/cuda-$(CUDA)-$(DROPBLOCK_CUDA_ARCHS).built
 
-.PHONY: demo test test-portable test-slow test-install sanitize fuzz check format bench \
-    bench-networks zoo clean
+PYTEST_ARGS = -m pytest -n auto --maxprocesses 8 --dist worksteal
+PYTEST = $(BIN)/python $(PYTEST_ARGS)
+FUZZ_SECONDS ?= 300
+copy_tree = rm -rf $(1) && mkdir -p $(1) && cp -r $(filter-out build,$(wildcard *)) $(1)
+
+.PHONY: demo test test-portable test-slow test-install test-aarch64 sanitize fuzz check \
+    format bench bench-networks zoo clean rebuild
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -28,15 +37,25 @@ test-slow: $(LIBRARY)
 	$(PYTEST) -m slow $(ARGS)
 	MXNET_DROPBLOCK_PORTABLE=1 $(PYTEST) -m slow $(ARGS)
 
-test-install: .venv/$(MXNET).installed
+test-install: $(LIBRARY)
 	$(PYTEST) -m install --dist loadgroup $(ARGS)
+
+# The operator's and the layer's tests on MXNet's wheel for 64-bit Arm, under emulation.
+test-aarch64: build/aarch64/bin/python
+	$(call copy_tree,build/aarch64/tree)
+	cd build/aarch64/tree && DROPBLOCK_CUDA=0 ../bin/python setup.py --quiet build_ext --inplace
+	cd build/aarch64/tree && ../bin/python -m mxnet_dropblock doctor
+	cd build/aarch64/tree && PATH="$(CURDIR)/build/aarch64/bin:$$PATH" python $(PYTEST_ARGS) \
+	    -m "not (slow or gpu)" tests/ops tests/gluon $(ARGS)
+
+build/aarch64/bin/python: tests/support/aarch64-python | $(INSTALLED)
+	$< build/aarch64 $(BIN)/pip
 
 # In a copy of the tree, so that the library in this one stays fast. MXNet never frees some memory,
 # and the long runs measure theirs, which AddressSanitizer inflates.
 sanitize: SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all
-sanitize: .venv/$(MXNET).installed
-	rm -rf build/sanitize && mkdir -p build/sanitize
-	cp -r $(filter-out build,$(wildcard *)) build/sanitize
+sanitize: $(INSTALLED)
+	$(call copy_tree,build/sanitize)
 	cd build/sanitize && DROPBLOCK_CUDA=0 CXX="g++ $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 	    ../../$(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
@@ -56,13 +75,13 @@ fuzz: $(LIBRARY)
 	cd build/fuzz && ../../$(BIN)/python ../../tests/fuzz/states.py -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=5 states
 
-check: .venv/$(MXNET).installed
+check: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(SOURCES) tests/fuzz/*.cc
 
-format: .venv/$(MXNET).installed
+format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(SOURCES) tests/fuzz/*.cc
@@ -80,15 +99,17 @@ clean:
 	rm -rf .venv build *.egg-info $(LIBRARY)
 
 # Each build of MXNet gets a fresh environment, since they all install into one folder.
-.venv/$(MXNET).installed: pyproject.toml setup.py
+$(INSTALLED): pyproject.toml setup.py
 	@test -n "$(PYTHON)" || { echo "Needs Python 3.8 to 3.12: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv $(if $(wildcard $@),,--clear) .venv
 	$(BIN)/pip install --quiet --upgrade pip setuptools
-	@echo "Installing MXNet and building the operator, which takes a few minutes"
-	$(BIN)/pip install --quiet --editable ".[$(MXNET),examples,dev]"
+	@echo "Installing MXNet and the other packages"
+	DROPBLOCK_BUILD_LATER=1 $(BIN)/pip install --quiet --editable ".[$(MXNET),examples,dev]"
 # GluonCV's own list of dependencies would pull in NumPy 2.
 	$(BIN)/pip install --quiet --no-deps gluoncv==0.10.5.post0
-	touch $@ $(LIBRARY)
+	touch $@
 
-$(LIBRARY): $(SOURCES) src/mxnet/exports.map | .venv/$(MXNET).installed
-	$(BIN)/python setup.py --quiet build_ext --inplace
+$(LIBRARY): $(SOURCES) src/mxnet/exports.map $(INSTALLED) \
+    $(if $(CUDA_REQUEST),$(if $(wildcard $(BUILT)),,rebuild))
+	DROPBLOCK_CUDA=$(CUDA) $(BIN)/python setup.py --quiet build_ext --inplace
+	@rm -f .venv/*.built && touch $(BUILT)

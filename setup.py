@@ -10,9 +10,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NoReturn
 
 if not (3, 8) <= sys.version_info[:2] <= (3, 12):
     sys.exit(
@@ -24,10 +25,14 @@ from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
+# A general remark of setuptools on every editable install, which pip shows as a warning.
+warnings.filterwarnings("ignore", "Editable installation")
+
 # MXNet's wheels use libstdc++'s old ABI. Fused multiply-add would make devices disagree.
 COMMON_FLAGS = ["-std=c++17", "-O3", "-Isrc", "-D_GLIBCXX_USE_CXX11_ABI=0"]
 HOST_FLAGS = ["-ffp-contract=off", "-fno-fast-math", "-fopenmp", "-g0", "-Wall", "-Wextra"]
 CUDA_FLAGS = ["--fmad=false", "-Xcompiler=-fPIC,-ffp-contract=off", "--threads=0"]
+OLDEST_CUDA = (11, 2)  # the first with --threads
 # One for each family of cards; its code also runs on the family's later members.
 CUDA_ARCHITECTURES = [50, 60, 70, 75, 80, 90, 100, 120]
 # With cuDNN, what mxnet-cu112 links to.
@@ -66,15 +71,45 @@ def find_nvcc() -> Path | None:
     return Path(found) if found and wanted != "0" else None
 
 
+def refuse_nvcc(nvcc: Path, cause: str) -> NoReturn:
+    oldest = ".".join(map(str, OLDEST_CUDA))
+    raise SystemExit(
+        f"mxnet_dropblock cannot be built with {nvcc}, which {cause}\n"
+        f"Put a working nvcc of CUDA {oldest} or later first on PATH, "
+        "or set DROPBLOCK_CUDA=0 to build for the CPU only."
+    )
+
+
+def run_nvcc(nvcc: Path, task: str, *arguments: str) -> str:
+    """Return what nvcc printed. `task` completes "it failed to"."""
+    try:
+        output = subprocess.check_output([nvcc, *arguments], stderr=subprocess.STDOUT)
+    except OSError as error:
+        refuse_nvcc(nvcc, f"does not start: {error.strerror}")
+    except subprocess.CalledProcessError as error:
+        printed = error.output.decode(errors="replace").strip()
+        refuse_nvcc(nvcc, f"failed to {task}, with status {error.returncode}:\n{printed}")
+    return output.decode(errors="replace")
+
+
 def cuda_version(nvcc: Path) -> str:
-    return re.findall(r"release (\d+\.\d+)", subprocess.check_output([nvcc, "-V"], text=True))[0]
+    printed = run_nvcc(nvcc, "tell its version", "-V")
+    release = re.search(r"release (\d+\.\d+)", printed)
+    if not release:
+        refuse_nvcc(nvcc, f"names no release in its version, {printed.strip()!r}")
+    if tuple(map(int, release[1].split("."))) < OLDEST_CUDA:
+        refuse_nvcc(nvcc, f"is too old: it is from CUDA {release[1]}")
+    return release[1]
 
 
 def cuda_architectures(nvcc: Path) -> list[int]:
     chosen = os.environ.get("DROPBLOCK_CUDA_ARCHS", "")
     if not chosen:
-        offered = subprocess.check_output([nvcc, "--list-gpu-arch"], text=True).split()
-        return [number for number in CUDA_ARCHITECTURES if f"compute_{number}" in offered]
+        offered = run_nvcc(nvcc, "list its architectures", "--list-gpu-arch").split()
+        numbers = [number for number in CUDA_ARCHITECTURES if f"compute_{number}" in offered]
+        if not numbers:
+            refuse_nvcc(nvcc, f"offers none of sm {CUDA_ARCHITECTURES}, but {offered}")
+        return numbers
     if not re.fullmatch(r"\d+(,\d+)*", chosen):
         raise SystemExit(f"DROPBLOCK_CUDA_ARCHS must look like 70,86, got {chosen!r}")
     return sorted(int(number) for number in chosen.split(","))
@@ -82,8 +117,7 @@ def cuda_architectures(nvcc: Path) -> list[int]:
 
 def cuda_library_flags(nvcc: Path) -> list[str]:
     """Ask nvcc where its libraries are: toolkits differ, and it may be a wrapper script."""
-    command = [nvcc, "--dryrun", "-shared", "none.o"]
-    plan = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    plan = run_nvcc(nvcc, "name its libraries", "--dryrun", "-shared", "none.o")
     return [flag for line in re.findall("LIBRARIES=(.*)", plan) for flag in shlex.split(line)]
 
 
@@ -92,6 +126,11 @@ class BuildLibrary(build_ext):
 
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
+
+    def run(self) -> None:
+        # The Makefile has a rule of its own for the library, and wants only the packages from pip.
+        if not (self.editable_mode and os.environ.get("DROPBLOCK_BUILD_LATER")):
+            super().run()
 
     def build_extension(self, extension: Extension) -> None:
         mxnet, nvcc = mxnet_folder(), find_nvcc()
@@ -111,7 +150,11 @@ class BuildLibrary(build_ext):
                 pool.submit(self.compiler.compile, [source], self.build_temp, extra_postargs=flags)
                 for source in extension.sources
             ]
-            objects = [name for job in jobs for name in job.result()]
+            try:
+                objects = [name for job in jobs for name in job.result()]
+            finally:
+                for job in jobs:  # so that a failure is reported without waiting for the rest
+                    job.cancel()
         self.compiler.link_shared_object(
             objects,
             self.get_ext_fullpath(extension.name),
@@ -127,8 +170,8 @@ class BuildLibrary(build_ext):
         targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
         targets.append(f"-gencode=arch=compute_{numbers[-1]},code=compute_{numbers[-1]}")
         output = f"{self.build_temp}/{Path(source).name}.o"
-        command = [nvcc, *COMMON_FLAGS, *CUDA_FLAGS, *targets, "-c", source, "-o", output]
-        subprocess.run(command, check=True)
+        arguments = [*COMMON_FLAGS, *CUDA_FLAGS, *targets, "-c", source, "-o", output]
+        print(run_nvcc(nvcc, f"compile {source}", *arguments), end="", file=sys.stderr)
         return [output]
 
 
@@ -139,6 +182,28 @@ class BuildWheel(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
+def target_python() -> str | None:
+    """The Python that pip is installing for.
+
+    uv names none, and reuses a build's requirements in other environments and in lock files.
+    """
+    if "PIP_BUILD_TRACKER" not in os.environ and "PIP_REQ_TRACKER" not in os.environ:
+        return None
+    if not Path(sys.prefix).name.startswith("pip-build-env-"):
+        return sys.executable
+    # Under venv-isolation. From Python 3.11 on, an environment records who made it.
+    maker = re.search("^command = (.*) -m venv ", Path(sys.prefix, "pyvenv.cfg").read_text(), re.M)
+    return maker[1] if maker else None
+
+
+def has_another_mxnet(python: str, distribution: str) -> bool:
+    source = "import importlib.util as u; s = u.find_spec('mxnet'); print(s and s.origin or '')"
+    # -E, because pip hides the environment's packages from the build through PYTHONPATH.
+    found = subprocess.check_output([python, "-E", "-c", source], text=True).strip()
+    name = distribution.replace("-", "_")
+    return bool(found) and not any(Path(found).parents[1].glob(f"{name}-1.9.*.dist-info"))
+
+
 def require_mxnet(distribution: str) -> list[str]:
     """Ask for an MXNet, unless pip would write it over another: they all own one folder."""
     # NumPy 1.24 removed a name that MXNet uses, and Python 3.12 a module.
@@ -147,14 +212,9 @@ def require_mxnet(distribution: str) -> list[str]:
         "numpy<2; python_version >= '3.12'",
         "setuptools; python_version >= '3.12'",
     ]
-    # pip builds with the target environment's interpreter, though it hides that one's packages.
-    if "PIP_BUILD_TRACKER" in os.environ or "PIP_REQ_TRACKER" in os.environ:
-        schemes = (sysconfig.get_paths(), sysconfig.get_paths("posix_user"))
-        in_venv = Path(schemes[0]["data"], "pyvenv.cfg").exists()
-        for site in (Path(scheme["purelib"]) for scheme in schemes[: 1 if in_venv else 2]):
-            same = any(site.glob(f"{distribution.replace('-', '_')}-1.9.*.dist-info"))
-            if (site / "mxnet/__init__.py").exists() and not same:
-                return support
+    python = target_python()
+    if python and has_another_mxnet(python, distribution):
+        return support
     return [f"{distribution}>=1.9,<1.10", *support]
 
 
@@ -179,6 +239,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff==0.14.0",
+            "uv",
             # mx.onnx fails with later versions, and this one has no wheel for Python 3.12.
             "onnx==1.13.1; python_version < '3.12'",
             "onnxruntime; python_version < '3.12'",

@@ -1,5 +1,6 @@
 """Installing into clean environments outside the checkout. `make test-install` runs these."""
 
+import json
 import os
 import re
 import shutil
@@ -43,6 +44,15 @@ def make_environment(name, folder):
     pytest.skip(f"there is no {name} here")
 
 
+def pretend_mxnet(python, distribution):
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    (site / "mxnet").mkdir()
+    (site / "mxnet/__init__.py").touch()
+    info = site / f"{distribution.replace('-', '_')}-1.9.1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.9.1\n")
+
+
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The tree as it stands, committed: a checkout may have changes, or no history."""
@@ -57,7 +67,8 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory, repository):
     folder = tmp_path_factory.mktemp("dist")
-    succeed(sys.executable, "-m", "build", "--outdir", folder, ROOT)  # the wheel from the sdist
+    # This makes the wheel from the sdist. Each further architecture would only add time.
+    succeed("env", "DROPBLOCK_CUDA_ARCHS=80", sys.executable, "-m", "build", "-o", folder, ROOT)
     (wheel,), (sdist,) = folder.glob("*-py3-none-linux_*.whl"), folder.glob("*.tar.gz")
     git = f"git+file://localhost{repository}"  # pip 23 refuses this URL without a host
     return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": git}
@@ -80,13 +91,55 @@ def test_the_readmes_example_runs(sources, tmp_path, monkeypatch, name, source):
     assert list(package.parent.glob("mxnet_dropblock-*.dist-info/**/LICENSE"))
 
 
+def test_the_readmes_example_runs_after_an_install_with_uv(repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("DROPBLOCK_CUDA", "0")
+    uv, python = (sys.executable, "-m", "uv"), tmp_path / "venv/bin/python"
+    succeed("git", "clone", repository, tmp_path / "clone")
+    succeed(*uv, "venv", "--python", sys.executable, tmp_path / "venv")
+    succeed(*uv, "pip", "install", "--python", python, ".[cpu]", cwd=tmp_path / "clone")
+    succeed(python, "-c", FIRST_BLOCK["python"], cwd=tmp_path)
+    report = succeed(python, "-m", "mxnet_dropblock", "doctor", cwd=tmp_path)
+    assert "full registration" in report and "mxnet 1.9.1" in report
+
+
+@pytest.mark.parametrize("isolation", ["default", "venv-isolation"])
+@pytest.mark.parametrize(
+    ("present", "extras"),
+    [(None, ["cpu", "cu112"]), ("mxnet", ["cpu"]), ("mxnet-cu112", ["cu112"])],
+)
+def test_pip_is_not_asked_to_overwrite_an_mxnet(repository, tmp_path, isolation, present, extras):
+    """`extras` are those that still ask for their MXNet."""
+    if isolation != "default" and sys.version_info < (3, 11):
+        pytest.skip("the build's environment does not yet record who made it")
+    python = tmp_path / "venv/bin/python"
+    succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    if present:
+        pretend_mxnet(python, present)
+    succeed("git", "clone", repository, tmp_path / "clone")
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet"]
+    pip += [] if isolation == "default" else [f"--use-feature={isolation}"]
+    report = succeed(*pip, "--dry-run", "--no-deps", "--report", "-", tmp_path / "clone")
+    required = "\n".join(json.loads(report)["install"][0]["metadata"]["requires_dist"])
+    assert re.findall(r'^mxnet.*extra == "(.*)"', required, re.M) == extras
+
+
+def test_the_manuals_first_block_runs_in_a_clone(repository, tmp_path, monkeypatch):
+    succeed("git", "clone", repository, tmp_path)
+    monkeypatch.setenv("DROPBLOCK_CUDA", "0")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    _, block = code_blocks(ROOT / "docs/installing.md")[0]
+    assert "No fault found" in succeed("bash", "-ec", block, cwd=tmp_path)
+
+
 def test_the_readmes_commands_run_in_a_clone(repository, tmp_path, monkeypatch):
     succeed("git", "clone", repository, tmp_path)
-    for name in ("MAKEFLAGS", "ARGS"):  # of the make that started this test
+    # Of the make that started this test.
+    for name in ("MAKEFLAGS", "ARGS", "MXNET", "DROPBLOCK_CUDA", "DROPBLOCK_CUDA_ARCHS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("DROPBLOCK_CUDA", "0")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k golden")
-    printed = succeed("bash", "-ec", FIRST_BLOCK["sh"], cwd=tmp_path)
+    printed = succeed("bash", "-ec", f"exec 2>&1; {FIRST_BLOCK['sh']}", cwd=tmp_path)
+    assert re.findall("building for the CPU( only)?", printed) == [" only"]
+    assert "setuptools/" not in printed  # as in a warning's origin
     assert float(re.search(r"test accuracy: ([\d.]+)%", printed).group(1)) > 97
     assert (tmp_path / "dropped-blocks.png").exists() and " passed" in printed
 
