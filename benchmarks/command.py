@@ -29,7 +29,9 @@ def parse_arguments(
     has_gpu = mx.runtime.Features().is_enabled("CUDA")
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="gpu" if has_gpu else "cpu")
-    parser.add_argument("--output", type=Path, default=HERE.parent / "docs", help="a folder")
+    parser.add_argument(
+        "--output", type=Path, default=HERE.parent / "docs/results", help="a folder"
+    )
     parser.add_argument("--only", default="", help="a pattern for 'group label dtype'")
     parser.add_argument("--shrink", type=int, default=1, help="divide batch sizes by this")
     parser.add_argument(

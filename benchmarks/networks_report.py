@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,28 @@ def section(setting: str, run: dict[str, Any]) -> str:
     return table(setting, f"{run['hardware']}; {versions}.", header, lines)
 
 
+def headline(runs: dict[str, Any]) -> str:
+    """The README's table, or nothing if a setting that it needs has not been run."""
+    columns = [("GPU", "float32"), ("GPU", "float16"), ("CPU, 16 threads", "float32")]
+    rows = {
+        (row["label"], setting, row["dtype"]): row
+        for setting, run in runs.items()
+        for row in run["rows"]
+    }
+    nets = ["ResNet-50 v1", "ResNet-50 v2"]
+    if not all((net, *column) in rows for net in nets for column in columns):
+        return ""
+    card = re.sub(r"NVIDIA |( \d+GB.*)?,.*", "", runs["GPU"]["hardware"])
+    lines = []
+    for net in nets:
+        each = [rows[(net, *column)] for column in columns]
+        ratios = [over_plain(row, "ours", "training") for row in each]
+        ratios.append(each[0]["planned"]["ours"] / each[0]["planned"]["plain"])
+        lines.append([net, *(f"{ratio:.3f}" for ratio in ratios)])
+    header = ["net", f"{card}, float32", f"{card}, float16", "CPU, 16 threads", "memory"]
+    return table("In short", "A training step.", header, lines)
+
+
 def draw(runs: dict[str, Any], path: Path) -> None:
     """A panel for each of the full registration's rows that has peers."""
     panels = [
@@ -85,10 +108,12 @@ def write(runs: dict[str, Any], folder: Path) -> str:
         "# Speed of whole networks\n\n"
         "Time over that of the same net without DropBlock. *Control* is a second plain net,\n"
         "and so shows the noise. Written by `make bench-networks`;\n"
-        "[performance.md](performance.md) gives the method.\n\n"
+        "see the [method](method.md).\n\n"
         "![A training step beside the peers](speed-networks.png)\n\n"
     )
-    text = (text + "".join(section(*item) for item in runs.items())).rstrip() + "\n"
+    text = (
+        text + headline(runs) + "".join(section(*item) for item in runs.items())
+    ).rstrip() + "\n"
     (folder / "speed-networks.md").write_text(text, encoding="utf-8")
     draw(runs, folder / "speed-networks.png")
     return text

@@ -146,7 +146,7 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     parts = [
         f"# Speed on the {device.upper()}\n\n{results['hardware']}; {versions}.\n"
-        "Written by `make bench`; [performance.md](performance.md) gives the method.\n\n",
+        "Written by `make bench`; see the [method](method.md).\n\n",
         f"![Time beside the peers](speed-{device}.png)\n\n" if groups["peers"] else "",
         table(
             "Targets",

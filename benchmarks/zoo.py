@@ -76,7 +76,7 @@ page. It checks for each net on the CPU, both eagerly and hybridized, that
 - parameters and a Trainer's states load from the plain net, and back into it;
 - in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
 
-*Fused* counts the layers that run [in one pass](networks.md#fusing) with a ReLU or an addition.
+*Fused* counts the layers that run [in one pass](../fusing.md) with a ReLU or an addition.
 Most others follow another activation, or lead into a squeeze-and-excitation. *First* and *last* are
 places as `after=` takes them.
 
@@ -200,7 +200,9 @@ def cells_for(zoo: str, name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a pattern for the nets' names")
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "docs/zoo.md")
+    parser.add_argument(
+        "--output", type=Path, default=Path(__file__).parents[1] / "docs/results/zoo.md"
+    )
     args = parser.parse_args()
     lines = [INTRODUCTION]
     spawn = multiprocessing.get_context("spawn")

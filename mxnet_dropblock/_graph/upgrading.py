@@ -10,10 +10,11 @@ from .graph import Graph
 
 
 def upgrade_symbol(symbol: Any) -> Any:
-    """A symbol of the earlier in-tree operator, with the meaning that it had there.
+    """A symbol of the earlier in-tree operator, with `p` renamed to `keep_prob`.
 
-    That ``GPUDropblock`` took `p` as the fraction kept, so its `p` becomes `keep_prob`. Nodes of
-    ``Dropblock``, whose `p` was the fraction dropped, stay as they are.
+    That ``GPUDropblock`` took `p` as the fraction kept. Nothing else is converted, so the nodes
+    draw and scale as this package's do, and not as they did there: docs/migrating.md compares
+    the two. Nodes of ``Dropblock`` stay as they are.
     """
     graph = Graph.of(symbol)
     for node in graph.dropblock_nodes():

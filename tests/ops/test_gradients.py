@@ -304,6 +304,15 @@ def planned_megabytes(ctx, middle):
     return int(re.search(r"Total (\d+) MB allocated", plan).group(1))
 
 
+def test_a_second_derivative_is_refused(ctx):
+    x = mx.nd.ones((1, 1, 4, 4))
+    x.attach_grad()
+    with mx.autograd.record():
+        (gradient,) = mx.autograd.grad(mx.nd.GPUDropblock(x, 0.2), [x], create_graph=True)
+    with pytest.raises(mx.MXNetError, match="non-differentiable"):
+        gradient.backward()
+
+
 @pytest.mark.native
 def test_planned_memory_is_well_below_dropouts(ctx):
     ours = planned_megabytes(ctx, mx.sym.GPUDropblock)

@@ -1,5 +1,6 @@
 """The benchmark runs and reports. Its times are not judged here."""
 
+import importlib
 import json
 
 import pytest
@@ -25,7 +26,7 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
 
 @pytest.mark.one_path
 def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
-    earlier = json.loads((ROOT / "docs/speed-networks.json").read_text()).popitem()[1]
+    earlier = json.loads((ROOT / "docs/results/speed-networks.json").read_text()).popitem()[1]
     (tmp_path / "speed-networks.json").write_text(json.dumps({"earlier": earlier}))
     only = "eight|addition.*float16"
     run_python(
@@ -40,6 +41,17 @@ def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
     assert (tmp_path / "speed-networks.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.one_path
+def test_the_readmes_figures_are_those_of_the_results_file(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    report = importlib.import_module("networks_report")
+    runs = json.loads((ROOT / "docs/results/speed-networks.json").read_text())
+    table = report.headline(runs).partition("|")[2]
+    assert table.count("ResNet-50") == 2 and table in (ROOT / "README.md").read_text("utf-8")
+    page = (ROOT / "docs/results/speed-networks.md").read_text("utf-8")
+    assert report.write(runs, tmp_path) == page
+
+
 @pytest.mark.slow
 @pytest.mark.one_path
 @pytest.mark.parametrize(
@@ -51,4 +63,4 @@ def test_a_sample_of_the_zoos_gives_the_manuals_rows(tmp_path, only):
     run_python(ROOT / "benchmarks/zoo.py", "--only", only, "--output", page, environment=path)
     rows = [row for row in page.read_text("utf-8").splitlines() if "`" in row and row[0] == "|"]
     assert len(rows) == only.count("|") + 1
-    assert set(rows) <= set((ROOT / "docs/zoo.md").read_text("utf-8").splitlines())
+    assert set(rows) <= set((ROOT / "docs/results/zoo.md").read_text("utf-8").splitlines())

@@ -10,7 +10,7 @@ import pytest
 
 from support.helpers import ROOT, code_blocks, run_main
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCKS = {
     f"{page.name}-{number}": block
     for page in PAGES
@@ -48,7 +48,7 @@ def test_links(page):
         assert target.exists()
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
 def test_each_public_name_is_documented():
