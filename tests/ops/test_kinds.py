@@ -37,7 +37,9 @@ def test_uniform_edges_give_every_cell_the_rate(ctx, plane, block, p):
 def test_centered_edges_are_calibrated(ctx, size, block):
     dropped = frequencies((size, size), p=0.1, block_size=block, edges="centered")
     assert_frequencies_near(dropped.mean(), 0.1)
-    assert dropped[0, 0] < 0.6 * dropped[size // 2, size // 2]
+    chance = reference.start_chance(0.1, (size, size), (block, block), edges="centered")
+    blocks = reference.cover(np.ones((size, size)), (block, block), "centered")
+    assert_frequencies_near(dropped, 1 - (1 - chance) ** blocks)
 
 
 @pytest.mark.parametrize(("plane", "block", "p"), [((14, 14), 7, 0.1), ((9, 12), 3, 0.3)])
