@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
-# So that runs overlap on a GPU, and launch many kernels at a time.
+# So that runs overlap on a GPU, and MXNet seldom waits for it.
 os.environ.setdefault("MXNET_GPU_WORKER_NTHREADS", "8")
-os.environ.setdefault("MXNET_ENABLE_CUDA_GRAPHS", "1")
 os.environ.setdefault("MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN", "1000")
 
 import mxnet_dropblock  # noqa: F401

@@ -65,8 +65,8 @@ def views(flat: Any, parameters: list[Any]) -> list[Any]:
 class Run:
     """A net and its optimizer. Runs with one seed begin with the same weights.
 
-    So small a net is bound by the cost of calls, and leaves most of a GPU idle. So all weights lie
-    in one array, which one call updates, and each run has a thread, so that runs can overlap.
+    So small a net leaves a GPU idle between calls. So all weights lie in one array, which one call
+    updates, and each run has a thread, so that runs can overlap.
     """
 
     def __init__(
