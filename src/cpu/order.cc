@@ -1,11 +1,27 @@
 #include "cpu/order.h"
 
+#include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 
 namespace dropblock::cpu {
+namespace {
+
+// A state arrives as an input array, and its order decides which addresses are read.
+uint32_t StoredChannelBlock(const MaskState& state, CellOrder order) {
+  const uint64_t block = state.ChannelBlock();
+  if (block == 0 || state.cells / order.plane_cells % block) {
+    throw std::invalid_argument(
+        "state must come from a forward call on this shape, but has a channel block of " +
+        std::to_string(block));
+  }
+  return block;
+}
+
+}  // namespace
 
 void TransposeBits(const uint32_t* from, uint32_t* to, uint32_t cells, uint32_t channels,
                    uint32_t plane_cells) {
@@ -39,7 +55,7 @@ MaskInOrder::MaskInOrder(const MaskState& state, StateSource source, CellOrder o
   if (is_forward) state.ChannelBlock() = order.channel_block;
   if (state.IsIdentity() && !identity_has_mask) return;
   words_ = state.mask;
-  const uint32_t stored = is_forward ? 1 : state.ChannelBlock();
+  const uint32_t stored = is_forward ? 1 : StoredChannelBlock(state, order);
   if (stored == order.channel_block) return;
 
   const auto allocate = [&](std::unique_ptr<uint32_t[]>& copy) {

@@ -1,5 +1,6 @@
 // For libFuzzer: parses attributes, and runs what is accepted on arrays of exactly the inferred
 // size.
+#include <algorithm>
 #include <sstream>
 
 #include "ops/inference.h"
@@ -11,7 +12,7 @@ using namespace dropblock::ops;
 
 namespace {
 
-void Run(const Operator& op, const Sizes& data, int type) {
+void Run(const Operator& op, const Sizes& data, int type, uint64_t state_word) {
   std::vector<Shape> in(op.inputs.size()), out(op.outputs.size());
   std::vector<int> in_types(in.size(), kUnknownType), out_types(out.size(), kUnknownType);
   in[0] = data;
@@ -36,6 +37,12 @@ void Run(const Operator& op, const Sizes& data, int type) {
   call.scratch = allocate;
   call.add_randomness = [](MaskParams*) {};
   call.inputs = arrays(in, in_types);
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (op.inputs[i]->role != Role::kState) continue;
+    // Small numbers, so that some states have a possible order of cells.
+    const Array& state = call.inputs[i];
+    std::fill_n(static_cast<uint64_t*>(state.data), CountCells(state.sizes) / 2, state_word);
+  }
   call.outputs = arrays(out, out_types);
   call.requests.assign(out.size(), Request::kWrite);
   op.Run(call);
@@ -43,7 +50,8 @@ void Run(const Operator& op, const Sizes& data, int type) {
 
 }  // namespace
 
-// Eight bytes choose the operator, the type and the shape. Lines of `name=value` follow.
+// Eight bytes choose the operator, the type, the states and the shape. Lines of `name=value`
+// follow.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   if (size < 8) return 0;
   SetWarningHandler([](const char*) {});
@@ -55,7 +63,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
     attributes.emplace_back(name, value);
   }
   try {
-    Run(*Parse(kSchemas[bytes[0] % kSchemas.size()](), attributes), data, bytes[1] % 3);
+    Run(*Parse(kSchemas[bytes[0] % kSchemas.size()](), attributes), data, bytes[1] % 3,
+        bytes[1] / 3);
   } catch (const std::invalid_argument&) {
     // A refusal. Any other exception is a finding.
   }

@@ -1,6 +1,6 @@
 """Data in oneDNN's layouts, in which a convolution on the CPU leaves its results."""
 
-from mxnet_dropblock import DropBlock, fuse_dropblock
+from mxnet_dropblock import DropBlock, DropBlockStates, fuse_dropblock
 
 import mxnet as mx
 import numpy as np
@@ -141,3 +141,15 @@ def test_a_resnet_reorders_no_more_than_without_layers():
     )
     plain, *ours = (part.count(",reorder,") for part in printed.split("NEXT")[:3])
     assert "convolution" in printed and max(ours) <= plain
+
+
+@pytest.mark.parametrize("channel_block", [0, 5, 2**30, 2**32 + 1])
+def test_backward_refuses_a_state_in_an_impossible_layout(channel_block):
+    states = DropBlockStates(1)
+    reserve, y = states.forward(mx.nd.ones((2, 16, 9, 9)), 0.3, 3)
+    words = reserve.state.asnumpy()
+    words.view(np.uint64)[-1] = channel_block
+    reserve.state[:] = words
+    with pytest.raises(mx.MXNetError, match=f"state must .* channel block of {channel_block}"):
+        states.backward(y, reserve)
+        mx.nd.waitall()
