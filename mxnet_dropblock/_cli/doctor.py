@@ -96,15 +96,20 @@ def examine_packages() -> Iterator[Finding]:
         yield Finding("MXNet", f"{builds[0]} {installed_version(builds[0])} is installed")
 
 
+def mxnet_runs_on(name: str, card: int) -> bool:
+    oldest, newest = _MXNET_CARDS[name]
+    # Code also runs on the later cards of its family, as that for sm_86 does on sm_89.
+    return oldest <= card and card // 10 <= newest // 10
+
+
 def examine_mxnet_for_card(subject: str, card: int) -> Iterator[Finding]:
     remedy = "build MXNet 1.9 from source"
-    if 50 <= card < 90:
+    if mxnet_runs_on("mxnet-cu112", card):
         remedy = "replace it with mxnet-cu112"
     elif card == 90:
         remedy = f"use NVIDIA's MXNet container, or {remedy}"
     for name, (oldest, newest) in _MXNET_CARDS.items():
-        # Code also runs on the later cards of its family, as that for sm_86 does on sm_89.
-        if installed_version(name) and (card < oldest or card // 10 > newest // 10):
+        if installed_version(name) and not mxnet_runs_on(name, card):
             text = f"{name} has code for sm_{oldest} to sm_{newest} only: {remedy}"
             yield Finding(subject, text, "note")
 
