@@ -8,7 +8,7 @@ from mxnet_dropblock._runtime import environment
 
 import pytest
 
-from support.helpers import run_python
+from support.helpers import pretend_installed, run_python
 
 # What `import mxnet` raises, and a part of the remedy.
 BROKEN_MXNETS = [
@@ -32,12 +32,6 @@ print(subprocess.call([sys.executable, "-m", "mxnet_dropblock", "doctor"]))
 """
     report, _, status = run_python("-c", script).stdout.strip().rpartition("\n")
     return int(status), report
-
-
-def pretend_installed(folder, name, version):
-    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
 
 
 def test_a_sound_installation(ctx):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.helpers import ROOT, code_blocks
+from support.helpers import ROOT, code_blocks, pretend_installed
 
 pytestmark = pytest.mark.install
 FIRST_BLOCK = dict(reversed(code_blocks(ROOT / "README.md")))
@@ -48,9 +48,7 @@ def pretend_mxnet(python, distribution):
     (site,) = python.parents[1].glob("lib/*/site-packages")
     (site / "mxnet").mkdir()
     (site / "mxnet/__init__.py").touch()
-    info = site / f"{distribution.replace('-', '_')}-1.9.1.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.9.1\n")
+    pretend_installed(site, distribution, "1.9.1")
 
 
 @pytest.fixture(scope="module")

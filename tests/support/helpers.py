@@ -101,6 +101,12 @@ def code_blocks(page):
     return re.findall("^```(.*?)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
+def pretend_installed(folder, name, version):
+    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+
+
 def run_python(*arguments, environment=None, timeout=600, folder=None):
     """Run Python on this checkout, require success, and return the finished process."""
     folders = ROOT, ROOT / "tests", ROOT / "tests/support/startup", os.environ.get("PYTHONPATH", "")
