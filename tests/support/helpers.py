@@ -131,6 +131,8 @@ def run_main(program, *arguments):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(sys, "argv", [str(program), *map(str, arguments)])
         patch.syspath_prepend(program.parent if is_file else ROOT)
+        # Blocks are numbered from 0, as in a new process: a Trainer orders its states by name.
+        stack.enter_context(mx.name.NameManager())
         stack.enter_context(contextlib.redirect_stdout(out))
         stack.enter_context(contextlib.redirect_stderr(err))
         try:
