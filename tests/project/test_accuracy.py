@@ -50,6 +50,18 @@ def test_a_resumed_study_ends_as_an_unbroken_one(accuracy, tmp_path):
         study("broken", "--epochs", 4)
 
 
+def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
+    runs = json.loads((ROOT / "docs/results/accuracy.json").read_text())
+    report = accuracy.accuracy_report
+    rows = [row for row in report.summary(runs).splitlines() if row.endswith(") |")]
+    assert len(rows) == len(accuracy.METHODS)
+    for row in rows:
+        assert row in (ROOT / "docs/accuracy.md").read_text("utf-8")
+    for curves in report.curves_of(runs).values():
+        assert curves.shape == (2, 200)
+        assert f"{curves[:, -1].mean():.1f}%" in (ROOT / "README.md").read_text("utf-8")
+
+
 def test_the_net_and_the_learning_rate_are_the_published_ones(accuracy, tmp_path):
     protocol = {"depth": 56, "classes": 100, "epochs": 200, "steps": 390}
     run = accuracy.Run("DropBlock", 1, protocol, tmp_path, mx.cpu())
