@@ -112,7 +112,8 @@ def test_patching_again_changes_nothing():
         return mx.gluon.Block.load, mx.gluon.Trainer.__init__, mx.base._LIB.MXSymbolSaveToJSON
 
     before = patched()
-    runpy.run_path(_patches.__file__, run_name="mxnet_dropblock._patches_again")
+    for module in (_patches.files, _patches.replicas):
+        runpy.run_path(module.__file__, run_name="mxnet_dropblock._patches.again")
     assert patched() == before
 
 

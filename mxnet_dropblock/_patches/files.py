@@ -1,0 +1,112 @@
+"""Patches for where a graph becomes text, and text a graph."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import mxnet as mx
+from mxnet.base import _LIB
+from mxnet.contrib import quantization
+from mxnet.gluon import Block, HybridBlock, SymbolBlock
+from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
+
+from .._graph import following, stripping
+from .._graph.graph import Graph
+from .._legacy import inputs, pickles
+from .._networks import exporting, finding, loading
+from .._runtime import records, symbols
+from .wrapping import Function, wraps
+
+
+@wraps(_LIB, "MXSymbolSaveToJSON", "MXSymbolSaveToFile")
+def _write_graph(original: Function, handle: Any, target: Any) -> Any:
+    """A written graph holds its layers' values, as a record's number means nothing elsewhere."""
+    text = symbols.to_json(handle) if records.exist() else ""
+    if '"__record__"' not in text:
+        return original(handle, target)
+    graph = Graph.from_json(text)
+    following.freeze(graph)
+    frozen = graph.to_symbol()
+    return original(frozen.handle, target)
+
+
+@wraps(_LIB, "MXSymbolCreateFromJSON", "MXSymbolCreateFromFile")
+def _read_graph(original: Function, source: Any, result: Any) -> Any:
+    """The nodes of a loaded graph get records at once, before anything is built on them."""
+    status, handle = original(source, result), getattr(result, "_obj", None)
+    text = symbols.to_json(handle) if status == 0 and handle else ""
+    if handle and "Dropblock" in text:
+        graph = Graph.from_json(text)
+        for node in graph.dropblock_nodes():
+            following.detach(node)
+        symbol = following.with_records(graph)
+        handle.value, symbol.handle = symbol.handle.value, ctypes.c_void_p(handle.value)
+    return status
+
+
+@wraps(Block, "load")
+def _load_block(original: Function, self: Any, prefix: str) -> None:
+    """The graph that it loads follows the layers of the block."""
+    if not records.exist() or not finding.places_in(self):
+        return original(self, prefix)  # type: ignore[no-any-return]
+    with loading.following_own_layers(self, prefix):
+        original(self, prefix)
+
+
+@wraps(HybridBlock, "__reduce_ex__")
+def _pickle_block(original: Function, self: Any, protocol: int) -> Any:
+    """The cached graph in a copy or a pickle follows the copied layers."""
+    graph = vars(self).get("_cached_graph")
+    if graph and records.exist() and records.followed_by(graph[1]):
+        self._cached_graph = loading.PicklableGraph(graph)
+    return original(self, protocol)
+
+
+def _unpickle_block(self: Any, state: Any) -> None:
+    """As pickle's default, and then a block of the first release becomes one of today."""
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    vars(self).update(attributes or {})
+    for name, value in slots.items():
+        setattr(self, name, value)
+    if records.exist() or "_settings" in vars(self):
+        pickles.convert_block(self)
+
+
+Block.__setstate__ = _unpickle_block
+
+
+@wraps(SymbolBlock, "__init__")
+def _make_symbol_block(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+    """Its operators become layers, before a parent's graph copies them."""
+    original(self, *args, **kwargs)
+    variables, symbol = self._cached_graph
+    if "Dropblock" in symbols.to_json(symbol.handle):
+        graph = Graph.of(symbol)
+        if not all(node.record for node in graph.dropblock_nodes()):
+            self._cached_graph = variables, following.with_records(graph)
+        inputs.settle_symbol_block(self, graph)
+
+
+@wraps(MXNetGraph, "create_onnx_graph_proto")
+def _export_to_onnx(
+    original: Function, self: Any, sym: Any, params: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """ONNX gets the graph without our operators, and without the inputs that only they took."""
+    if stripping.our_nodes(Graph.of(sym)):
+        sym = stripping.strip_dropblock(sym)
+        params = exporting.needed_by(sym, params)
+    return original(self, sym, params, *args, **kwargs)
+
+
+@wraps(quantization, "_quantize_symbol")
+def _quantize(original: Function, sym: Any, *args: Any, **kwargs: Any) -> Any:
+    """A quantized net only predicts, and each layer in it would cost a round trip to float32."""
+    return original(stripping.for_prediction(sym), *args, **kwargs)
+
+
+@wraps(mx.sym.Symbol, "get_backend_symbol")
+def _partition(original: Function, self: Any, backend: str) -> Any:
+    """Before it quantizes, MXNet joins the nodes that a layer would keep apart."""
+    is_quantizing = backend == "MKLDNN_QUANTIZE"
+    return original(stripping.for_prediction(self) if is_quantizing else self, backend)

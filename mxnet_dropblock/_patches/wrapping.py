@@ -1,0 +1,28 @@
+"""Replaces one of MXNet's functions."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+Function = Callable[..., Any]
+
+
+def wraps(owner: Any, *names: str) -> Callable[[Function], Function]:
+    """Put a function in the place of others, once. Its first argument is the original."""
+
+    def patched(wrapper: Function, original: Function) -> Function:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        vars(call)["_is_dropblock_patch"] = True
+        return call
+
+    def install(wrapper: Function) -> Function:
+        for name in names:
+            if not hasattr(getattr(owner, name), "_is_dropblock_patch"):
+                setattr(owner, name, patched(wrapper, getattr(owner, name)))
+        return wrapper
+
+    return install
