@@ -7,7 +7,7 @@ from typing import Any, Iterator
 
 import mxnet as mx
 
-from .._runtime import checks
+from .._runtime import checks, records
 from . import splicing
 
 
@@ -33,13 +33,25 @@ def walk(net: Any) -> Iterator[tuple[str, Any]]:
             pending += [(path_of(path, key), each) for key, each in reversed(children_of(block))]
 
 
-def with_graphs_of(net: Any) -> list[Any]:
-    """The blocks that have cached a graph with a part of `net` in it, also those that hold `net`.
+def own_records(block: Any) -> list[records.Record]:
+    """A layer's record, or those in the graph of a SymbolBlock."""
+    if isinstance(block, mx.gluon.SymbolBlock) and vars(block).get("_cached_graph"):
+        return records.followed_by(block._cached_graph[1])
+    record = vars(block).get("_record")
+    return [record] if isinstance(record, records.Record) else []
 
-    Gluon keeps no link from a block to its parents, so they are sought among all objects.
-    """
-    own = {id(block) for _, block in walk(net)}
-    hybrid = (each for each in gc.get_objects() if issubclass(type(each), mx.gluon.HybridBlock))
+
+def all_of_kind(kind: type) -> list[Any]:
+    """Gluon keeps no link from a block to its parents, so they are sought among all objects."""
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+
+
+def with_graphs_of(net: Any) -> list[Any]:
+    """The blocks that have cached a graph with a part of `net` in it, also those that hold it."""
+    own = {id(block): block for _, block in walk(net)}
+    hybrid = {
+        id(each): each for each in (*own.values(), *all_of_kind(mx.gluon.HybridBlock))
+    }.values()
     cached = [block for block in hybrid if vars(block).get("_cached_graph")]
     return [block for block in cached if any(id(each) in own for _, each in walk(block))]
 

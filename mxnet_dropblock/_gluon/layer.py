@@ -14,6 +14,7 @@ from .._ops import operators
 from .._runtime import checks, records, replicas
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
+from . import calls, trainers
 from .schedules import Schedule
 
 _FIXED = ("axes", "layout", "normalize", "calibrate", "seed", "edges", "block_fraction", "count")
@@ -31,14 +32,21 @@ def _fixed(name: str) -> Any:
     return property(read, refuse, doc=f"The layer's `{name}`, which can only be read.")
 
 
+def _checked_ramp(ramp: Any, schedule: Schedule | None, count: int | None) -> int | None:
+    checks.alone("ramp", ramp, schedule=schedule)
+    checked = None if ramp is None else checks.integer("ramp", ramp)
+    checks.alone("count", count, ramp=checked or None)
+    return checked
+
+
 class DropBlock(mx.gluon.HybridBlock):
     """Zeroes random contiguous regions of each feature map, and scales up the rest.
 
     From Ghiasi, Lin and Le, "DropBlock: A regularization method for convolutional networks",
     NeurIPS 2018. The layer has no parameters, and is never told a shape.
 
-    `p`, `keep_prob`, `block_size`, `mode` and `schedule` can be assigned. That takes effect at the
-    next call, also inside a hybridized network, a ``SymbolBlock``, a Module or an executor.
+    `p`, `keep_prob`, `block_size`, `mode`, `ramp` and `schedule` can be assigned. That takes effect
+    at the next call, also inside a hybridized network, a ``SymbolBlock``, a Module or an executor.
 
     Parameters
     ----------
@@ -61,14 +69,17 @@ class DropBlock(mx.gluon.HybridBlock):
     seed : int, optional
         0 to 2**64 - 1. Each call that drops then takes the next mask of a sequence that the seed
         fixes, so give each layer its own. Without it, ``mx.random.seed`` governs.
+    ramp : int, optional
+        The rate rises evenly from 0 to `p` over this many updates of the optimizer that trains the
+        net, which the layer finds by itself. 0 is a constant rate.
     schedule : Schedule, optional
-        Sets the share of `p` that is dropped. Many layers may hold one schedule.
+        In place of `ramp`: sets the share of `p` that is dropped. Many layers may hold one.
     edges : {'inside', 'centered', 'uniform'}, default 'inside'
         Whether a block lies wholly in the map, has its centre in it, or only has to touch it.
     block_fraction : float or tuple of float, optional
         In place of `block_size`: the block's share of the map, or one share per spatial axis.
     count : int, optional
-        In place of `p`: exactly this many blocks on each plane. It excludes a schedule and
+        In place of `p`: exactly this many blocks on each plane. It excludes a ramp, a schedule and
         ``normalize='expected'``.
 
 
@@ -91,6 +102,7 @@ class DropBlock(mx.gluon.HybridBlock):
         normalize: str = "batch",
         calibrate: bool = True,
         seed: int | None = None,
+        ramp: int | None = None,
         schedule: Schedule | None = None,
         edges: str = "inside",
         block_fraction: float | Sequence[float] | None = None,
@@ -101,6 +113,7 @@ class DropBlock(mx.gluon.HybridBlock):
         super().__init__(prefix=prefix, params=params)
         if schedule is not None:
             checks.instance("schedule", schedule, Schedule, "a Schedule")
+        ramp = _checked_ramp(ramp, schedule, count)
         checks.alone("count", count, p=p, keep_prob=keep_prob, schedule=schedule)
         given = {
             **operators.block_attribute(block_size, block_fraction),
@@ -119,6 +132,7 @@ class DropBlock(mx.gluon.HybridBlock):
         record.assign(
             p=p,
             applied_p=records.to_float32(p),
+            ramp=ramp,
             schedule=schedule,
             share=None if schedule is None else schedule._share,
         )
@@ -160,14 +174,14 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def p(self) -> float | None:
-        """The expected fraction of cells dropped, at a schedule's full share. None with `count`."""
+        """The expected fraction of cells dropped, once the rate has risen. None with `count`."""
         return None if self._record.is_counted else self._record.settings.p
 
     @p.setter
     def p(self, value: float) -> None:
         checks.alone("count", self.count, p=value)
         p, revision = checks.fraction("p", value), self._record.settings.revision + 1
-        self._assign(p=p, applied_p=records.to_float32(p), revision=revision)
+        self._assign(p=p, applied_p=records.to_float32(p), revision=revision, scheduled_p=None)
 
     @property
     def keep_prob(self) -> float | None:
@@ -208,12 +222,38 @@ class DropBlock(mx.gluon.HybridBlock):
         if value is not None and not isinstance(value, Schedule):
             raise checks.refusal("schedule", "a Schedule or None", value)
         checks.alone("count", self.count, schedule=value)
-        self._assign(schedule=value, share=None if value is None else value._share)
+        checks.alone("ramp", self.ramp, schedule=value)
+        if value is not None:
+            self._restore_scheduled_p()
+        if not self.ramp:
+            self._assign(schedule=value, share=None if value is None else value._share)
+
+    @property
+    def ramp(self) -> int | None:
+        """The number of updates over which the rate rises, or None."""
+        return self._record.settings.ramp
+
+    @ramp.setter
+    def ramp(self, value: int | None) -> None:
+        value = _checked_ramp(value, self.schedule, self.count)
+        if value is not None:
+            self._restore_scheduled_p()
+        if not self.schedule:
+            count = self._record.count
+            self._assign(ramp=value, share=count.share_for(value) if count and value else None)
+
+    def _restore_scheduled_p(self) -> None:
+        """A layer that was written part of the way up a schedule drops the rate that it had."""
+        if self._record.settings.scheduled_p is not None:
+            self.p = self._record.settings.scheduled_p
 
     @property
     def rate(self) -> float | None:
-        """The fraction that the next call drops: `p` times the schedule's share."""
-        settings = self._record.settings
+        """The fraction that the next call drops: `p` times the ramp's or the schedule's share."""
+        record, settings = self._record, self._record.settings
+        if settings.ramp:
+            trainers.find_for([record], is_training=False)
+            return settings.p * (record.count.share_now(settings.ramp) if record.count else 1.0)
         return settings.p * settings.share.value if settings.share else self.p
 
     axes, layout, normalize, calibrate, seed, edges, block_fraction, count = map(_fixed, _FIXED)
@@ -225,14 +265,23 @@ class DropBlock(mx.gluon.HybridBlock):
             return super().forward(x, *args)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        attributes = operators.layer_attributes(self._record)
         if F is not mx.sym:
-            return operators.on_arrays("GPUDropblock", [x], attributes)
-        inputs = {"data": x}
+            return self._on_array(x)
+        inputs, attributes = {"data": x}, operators.layer_attributes(self._record)
         legacy.add_offered_rate(self, inputs, attributes)
         output = operators.on_symbols("GPUDropblock", inputs, attributes, "fwd")
         self._record.keep_for_node(bool(WHY_PORTABLE))
         return output
+
+    def _on_array(self, x: Any) -> Any:
+        record = self._record
+
+        def call() -> Any:
+            return operators.on_arrays("GPUDropblock", [x], operators.layer_attributes(record))
+
+        if not (record.settings.ramp or record.settings.schedule):
+            return call()
+        return calls.run(call, [record], mx.autograd.is_training(), x.ctx, lambda: [x])
 
     def collect_params(self, select: str | None = None) -> Any:
         parameters = super().collect_params(select)
@@ -256,7 +305,9 @@ class DropBlock(mx.gluon.HybridBlock):
     def __repr__(self) -> str:
         shown = [] if self.p is None else [f"p={self.p:g}"]
         shown += [f"block_size={self.block_size}"] if self.block_size else []
-        for name in ("mode", *_FIXED, "schedule"):
+        for name in ("mode", *_FIXED, "ramp", "schedule"):
             if getattr(self, name) != DROPBLOCK.value({}, name):
                 shown.append(f"{name}={getattr(self, name)}")
+        if self.ramp or self.schedule:
+            shown.append(f"rate={self.rate:.4g}")
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import mxnet as mx
 from mxnet.gluon.contrib.estimator import BatchEnd
 
 from .._runtime import checks, records
 from .._runtime.library import warn
+
+_PATIENCE = 200  # the optimizer's steps, before a schedule that stands still is reported
+_unmoved: set[Schedule] = set()  # those whose layers have trained since the last of those steps
+
+
+def note_training(schedules: Iterable[Schedule | None]) -> None:
+    _unmoved.update(each for each in schedules if each and not each._has_moved)
+
+
+def note_update() -> None:
+    while _unmoved:
+        _unmoved.pop()._warn_if_forgotten()
 
 
 class _SteppingUpdate:
@@ -58,6 +70,8 @@ class Schedule:
     curve : callable
         Maps a position, an int from 0 up, to a share from 0 to 1.
     """
+
+    _idle_steps = 0
 
     def __init__(self, curve: Callable[[int], float]) -> None:
         if not callable(curve):
@@ -112,12 +126,25 @@ class Schedule:
         self._position, self._has_moved = position, True
 
     def _warn_if_restarting(self, steps: int) -> None:
-        if steps > 0 and not self._has_moved:
+        if steps > 0:
+            self._warn_of_restart(f"the trainer has taken {steps} steps", f"= {steps}")
+
+    def _warn_of_restart(self, evidence: str, position: str) -> None:
+        if not self._has_moved:
             self._has_moved = True
             warn(
-                f"the trainer has taken {steps} steps, but {self!r} starts at position 0. To "
-                f"resume, call load_state or set schedule.position = {steps}; to start afresh, "
-                "set it to 0"
+                f"{evidence}, but {self!r} starts at position 0. To resume, call load_state or set "
+                f"schedule.position {position}; to start afresh, set it to 0"
+            )
+
+    def _warn_if_forgotten(self) -> None:
+        self._idle_steps += 1
+        if self._idle_steps == _PATIENCE and not self._has_moved:
+            warn(
+                f"{self!r} is still at position 0 after {_PATIENCE} steps of the optimizer, so its "
+                f"layers drop {self.share:.0%} of their p. Step it with schedule.follow(trainer), "
+                "a ScheduleHandler or schedule.step(), or give the layers ramp= in its place. If "
+                "it counts epochs, set schedule.position = 0 to quiet this"
             )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -209,7 +236,13 @@ class ScheduleHandler(BatchEnd):
         self._schedule = schedule
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        trainer = getattr(estimator, "trainer", None)
+        if trainer:  # it has counted this batch already
+            self._schedule._warn_if_restarting(trainer.optimizer.num_update - 1)
         self._schedule.step()
 
     def __call__(self, batch: Any) -> None:
+        epoch = getattr(batch, "epoch", 0)
+        if epoch > 0:
+            self._schedule._warn_of_restart(f"fit began at epoch {epoch}", "to the batches so far")
         self._schedule.step()

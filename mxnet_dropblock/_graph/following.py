@@ -6,15 +6,18 @@ attributes. ``__layer__`` marks a layer's node, and in a file it numbers the lay
 
 from __future__ import annotations
 
+import uuid
 from typing import Any
 
 from .._legacy import settings as legacy
 from .._ops import operators, portable
-from .._runtime import records
+from .._runtime import checks, records
 from .._runtime.records import Record
 from .._runtime.schemas import text_of
 from . import fusing
 from .graph import Graph, Node
+
+_RAMP, _SCHEDULED_P = "__ramp__", "__scheduled_p__"
 
 
 def detach(node: Node) -> None:
@@ -29,6 +32,29 @@ def reads_rate_input(node: Node, record: Record) -> bool:
     return "rate" in node.named_inputs() and is_current and not is_given
 
 
+def _write_rate(node: Node, record: Record) -> None:
+    """A ramp is written without its position, so that training does not change the graph's text."""
+    settings = record.settings
+    is_rising = settings.ramp or settings.schedule
+    if not record.is_counted and (is_rising or not reads_rate_input(node, record)):
+        node.attrs.pop("keep_prob", None)
+        node.attrs["p"] = repr(settings.applied_p if settings.ramp else settings.applied_rate)
+    is_part_way = settings.schedule and settings.applied_rate != settings.applied_p
+    scheduled_p = settings.p if is_part_way else settings.scheduled_p
+    for name, value in ((_RAMP, settings.ramp), (_SCHEDULED_P, scheduled_p)):
+        node.attrs.pop(name, None)
+        if value is not None:
+            node.attrs[name] = repr(value)
+
+
+def _read_rise(node: Node) -> dict[str, Any]:
+    ramp, scheduled_p = node.attrs.get(_RAMP), node.attrs.get(_SCHEDULED_P)
+    return {
+        "ramp": ramp and checks.from_text(_RAMP, ramp, checks.LARGEST_INTEGER),
+        "scheduled_p": scheduled_p and checks.fraction(_SCHEDULED_P, float(scheduled_p)),
+    }
+
+
 def freeze(graph: Graph) -> None:
     """Make each node stand alone, with its record's values as they are now."""
     numbers: dict[Record, int] = {}
@@ -36,9 +62,7 @@ def freeze(graph: Graph) -> None:
         record = node.record
         if record and (record.is_assigned or "__layer__" in node.attrs):
             settings = record.settings
-            if not record.is_counted and (settings.share or not reads_rate_input(node, record)):
-                node.attrs.pop("keep_prob", None)
-                node.attrs["p"] = repr(settings.applied_rate)
+            _write_rate(node, record)
             if settings.block_size:
                 node.attrs["block_size"] = str(settings.block_size)
             node.attrs["mode"] = settings.mode
@@ -46,6 +70,22 @@ def freeze(graph: Graph) -> None:
         if record and record.is_sequence:
             node.attrs["first_call"] = str(record.progress.next_call())
         detach(node)
+    # The portable form tells its copies apart by random marks, which would change the text.
+    for index, node in enumerate(_marked_copies(graph)):
+        node.attrs["__uid__"] = str(index)
+
+
+def _marked_copies(graph: Graph) -> list[Node]:
+    return [node for _, node in graph.walk() if "__uid__" in node.attrs]
+
+
+def after_reading(graph: Graph) -> Any:
+    """The symbol for a graph that was read from text, with new records and marks."""
+    for node in graph.dropblock_nodes():
+        detach(node)
+    for node in _marked_copies(graph):
+        node.attrs["__uid__"] = uuid.uuid4().hex
+    return with_records(graph)
 
 
 def as_given(p: float) -> float:
@@ -68,7 +108,7 @@ def _record_for(node: Node) -> Record:
     record, p = Record(), _rate_of(node)
     first_call = node.argument("first_call")
     record.take_arguments(operators.read_arguments(node.attrs))
-    record.assign(p=as_given(p), applied_p=p)
+    record.assign(p=as_given(p), applied_p=p, **_read_rise(node))
     record.progress = records.Progress(first_call or 0, by_device=True)
     record.is_sequence, record.is_imported = first_call is not None, True
     record.prefix = node.name[: -len("fwd")] if node.name.endswith("_fwd") else f"{node.name}_"

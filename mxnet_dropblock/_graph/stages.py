@@ -81,7 +81,7 @@ class Anatomy:
         levels = sorted({self._levels[node] for node in members})
         return [[node for node in members if self._levels[node] == level] for level in levels]
 
-    def _end_of_branch(self, unit: Unit) -> Output:
+    def end_of_branch(self, unit: Unit) -> Output:
         """Before any squeeze-and-excitation or other attention."""
         end = unit.addition.inputs[1 - unit.side]
         while is_product(end.node) and end.node not in self.activations:
@@ -98,7 +98,7 @@ class Anatomy:
         unit = self.units.get(member)
         if not unit:
             return [Edge(Output(member))]
-        outputs = [*map(Output, self._after_convolutions(unit.branch)), self._end_of_branch(unit)]
+        outputs = [*map(Output, self._after_convolutions(unit.branch)), self.end_of_branch(unit)]
         edges = list(map(Edge, dict.fromkeys(outputs)))
         return [*edges, self.shortcut_of(unit)] if shortcuts else edges
 

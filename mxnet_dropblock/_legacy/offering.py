@@ -62,7 +62,8 @@ def offering_rate_if_called_directly(layer: Any) -> Iterator[None]:
 
 def add_offered_rate(layer: Any, inputs: dict[str, Any], attributes: dict[str, Any]) -> None:
     """To what is about to become the layer's node."""
-    if _called_directly.get() is layer and not layer._record.is_counted:
+    can_offer = not layer._record.is_counted and layer.ramp is None
+    if _called_directly.get() is layer and can_offer:
         rate = vars(layer)[OFFERED] = vars(layer).get(OFFERED) or OfferedRate(layer._record)
         inputs["rate"], attributes["use_rate"] = rate.var(), "True"
         del attributes["p"]

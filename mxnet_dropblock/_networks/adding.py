@@ -7,18 +7,17 @@ from typing import Any, Sequence
 import mxnet as mx
 import numpy as np
 
-from .._gluon import blocks
+from .._gluon import blocks, trainers
 from .._gluon.layer import DropBlock
 from .._gluon.schedules import Schedule
 from .._runtime import checks
 from .._runtime.library import native, warn
-from . import attaching
-from .defaults import default_places
+from . import attaching, recipes
 from .naming import named_places
 from .places import Place
 from .surveying import Survey
 
-_EARLIER_SHARE = 0.25  # of the last stage's rate
+_MOST_ON_SHORTCUTS = 12  # layers in a row, with a rising rate. ResNet-50 has 9
 _PEER_MODULES = ("gluoncv.nn.dropblock", "resnest.gluon.dropblock")
 
 
@@ -40,7 +39,7 @@ def _for_each_place(name: str, one: str, values: Any, groups: list[list[Place]])
 
 def _rates(p: Any, keep_prob: Any, shares: list[float], groups: list[list[Place]]) -> list[float]:
     if keep_prob is not None or not isinstance(p, (list, tuple)):
-        p = [share * checks.rate(p, keep_prob) for share in shares]
+        return [share * checks.rate(p, keep_prob) for share in shares]
     return [checks.fraction("p", each) for each in _for_each_place("p", "number", p, groups)]
 
 
@@ -69,11 +68,18 @@ def _check_rank(layer: DropBlock, rank: int, place: str) -> None:
         )
 
 
-def _layer_for(place: Place, net: Any, options: dict[str, Any]) -> DropBlock:
+def _layer_for(
+    place: Place, net: Any, recipe: recipes.Recipe, options: dict[str, Any]
+) -> DropBlock:
     features = place.features
     layout = features.layout if features else None
     if layout and layout.endswith("C"):
         options = {**options, "layout": options.get("layout") or layout}
+    if recipe.drops_samples:
+        options = {
+            "axes": tuple(range(1, len(options.get("layout") or layout or "NCHW"))),
+            **options,
+        }
     if place.spot and not place.ways:
         layer = DropBlock(**{"prefix": place.spot.prefix, **options})
     else:
@@ -85,28 +91,41 @@ def _layer_for(place: Place, net: Any, options: dict[str, Any]) -> DropBlock:
     return layer
 
 
+def _warn_if_risky(places: list[Place], is_rising: bool) -> None:
+    """Masks on shortcuts multiply, along the one path that carries the whole signal."""
+    stacked = sum(place.is_on_shortcut for place in places)
+    if stacked > (_MOST_ON_SHORTCUTS if is_rising else 0):
+        warn(
+            f"by default DropBlock also goes on {stacked} shortcuts"
+            f"{'' if is_rising else ', at its full rate from the first step'}, which can make this "
+            "net much less accurate. Give recipe='auto' and ramp=total_steps, or recipe='paper' "
+            "to keep these places"
+        )
+
+
 def _make_layers(
-    survey: Survey,
-    p: Any,
-    block_size: Any,
-    stages: Any,
-    shortcuts: bool,
-    after: Any,
-    keep_prob: Any,
-    seed: Any,
-    **options: Any,
+    survey: Survey, name: Any, stages: Any, shortcuts: Any, after: Any, **arguments: Any
 ) -> dict[Place, DropBlock]:
     """Making them all first leaves nothing half done."""
-    checks.instance("shortcuts", shortcuts, bool, "True or False")
+    recipe = recipes.recipe_named(name)
+    if shortcuts is not None:
+        checks.instance("shortcuts", shortcuts, bool, "True or False")
+    if recipe.needs_rising_rate and arguments["ramp"] is None and arguments["schedule"] is None:
+        raise ValueError(
+            f"recipe={name!r} needs a rising rate: give ramp=total_steps, the number of the "
+            "optimizer's updates in the whole run. ramp=0 asks for a constant rate"
+        )
     if after is None:
-        groups = list(default_places(survey, stages, shortcuts).values())
-        shares = [_EARLIER_SHARE] * (len(groups) - 1) + [1]
-    elif stages is not None or not shortcuts:
+        groups = list(recipe.places(survey, stages, shortcuts).values())
+    elif stages is not None or shortcuts is False:
         raise ValueError(f"after= excludes stages={stages!r} and shortcuts={shortcuts!r}")
     else:
         groups = named_places(survey, after)
-        shares = [1] * len(groups)
     places = [place for group in groups for place in group]
+    shares = recipe.shares(groups) if after is None else [1.0] * len(places)
+
+    options = recipes.with_settings_of(recipe, arguments)
+    p, keep_prob, block_size, seed = map(options.pop, ("p", "keep_prob", "block_size", "seed"))
     count = options.get("count")
     checks.alone("count", count, p=p, keep_prob=keep_prob)
     settings = zip(
@@ -114,10 +133,15 @@ def _make_layers(
         _block_sizes(block_size, p, groups),
         _seeds(seed, len(places)),
     )
-    return {
-        place: _layer_for(place, survey.model, dict(options, p=p, block_size=size, seed=seed))
+    layers = {
+        place: _layer_for(
+            place, survey.model, recipe, dict(options, p=p, block_size=size, seed=seed)
+        )
         for place, (p, size, seed) in zip(places, settings)
     }
+    if name is None and shortcuts is None:
+        _warn_if_risky(places, bool(options["ramp"] or options["schedule"]))
+    return layers
 
 
 def _peers_in(net: Any) -> list[Any]:
@@ -134,8 +158,10 @@ def add_dropblock(
     block_size: int | Sequence[int] | Sequence[Sequence[int]] = checks.DEFAULT_BLOCK_SIZE,
     schedule: Schedule | None = None,
     *,
+    recipe: str | None = None,
+    ramp: int | None = None,
     stages: Sequence[int] | None = None,
-    shortcuts: bool = True,
+    shortcuts: bool | None = None,
     after: Any = None,
     keep_prob: float | None = None,
     seed: int | None = None,
@@ -143,9 +169,8 @@ def add_dropblock(
 ) -> list[DropBlock]:
     """Put DropBlock layers into a network, in place. Checkpoints and predictions do not change.
 
-    They go into the last two stages of its backbone. A residual unit gets one after each inner
-    activation, at the end of its branch, and on its shortcut. A network without such units gets
-    one after each convolution's activation. An error leaves the network as it was.
+    The usual call is ``add_dropblock(net, recipe="auto", ramp=total_steps)``. An error leaves the
+    network as it was.
 
     Parameters
     ----------
@@ -156,12 +181,18 @@ def add_dropblock(
         stage, for each item of `after`, or for each place.
     block_size : int, tuple of int, or list of tuples, default 7
         As for `DropBlock`. A list of tuples is read as a list of rates is.
-    schedule, keep_prob, **options
+    recipe : {'auto', 'paper', 'neck', 'stochastic-depth'}, optional
+        Supplies the places, and the settings that are not given. 'auto' takes the branches in the
+        last two stages of the backbone, and needs a `ramp` or a `schedule`. 'paper' also takes the
+        shortcuts there. 'neck' takes each level of a detector's neck or feature pyramid, and
+        'stochastic-depth' drops whole branches in all stages. With no recipe the places are those
+        of 'paper', with a warning where they are likely to do harm.
+    ramp, schedule, keep_prob, **options
         As for `DropBlock`. The layout comes from the network, and a `count` holds in every stage.
     stages : list of int, optional
-        Counted from 1. By default the last two.
-    shortcuts : bool, default True
-        Whether to drop on the shortcuts too.
+        Counted from 1. By default the recipe's.
+    shortcuts : bool, optional
+        Whether to drop on the shortcuts too. By default as the recipe has it.
     after : block, class or str, or a list of them, optional
         In place of the stages: blocks, classes of blocks, paths such as ``'features.3'``, names of
         blocks or nodes, and patterns such as ``'*stage4*relu*'``. See `dropblock_places`.
@@ -176,20 +207,13 @@ def add_dropblock(
     if isinstance(net, mx.sym.Symbol):
         raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
     peers, survey = _peers_in(net), Survey(net)
+    options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
     layers = _make_layers(
-        survey,
-        p,
-        block_size,
-        stages,
-        shortcuts,
-        after,
-        keep_prob,
-        seed,
-        schedule=schedule,
-        **options,
+        survey, recipe, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
     )
     added = attaching.attach_to_net(survey, layers)
-    if after is None and any(peer.drop_prob > 0 for peer in peers):
+    trainers.note_net(net)
+    if after is None and recipe != "neck" and any(peer.drop_prob > 0 for peer in peers):
         warn(
             f"this net also has {len(peers)} DropBlock layers of GluonCV or ResNeSt, and now drops "
             "twice; to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
@@ -203,8 +227,10 @@ def insert_dropblock(
     block_size: int | Sequence[int] | Sequence[Sequence[int]] = checks.DEFAULT_BLOCK_SIZE,
     schedule: Schedule | None = None,
     *,
+    recipe: str | None = None,
+    ramp: int | None = None,
     stages: Sequence[int] | None = None,
-    shortcuts: bool = True,
+    shortcuts: bool | None = None,
     after: Any = None,
     keep_prob: float | None = None,
     seed: int | None = None,
@@ -216,17 +242,9 @@ def insert_dropblock(
     """
     checks.instance("symbol", symbol, mx.sym.Symbol, "a Symbol")
     survey = Survey(symbol)
+    options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
     layers = _make_layers(
-        survey,
-        p,
-        block_size,
-        stages,
-        shortcuts,
-        after,
-        keep_prob,
-        seed,
-        schedule=schedule,
-        **options,
+        survey, recipe, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
     )
     return attaching.with_layers(survey.model, layers)
 
@@ -237,7 +255,7 @@ def replace_gluoncv_dropblock(
     """Turn each DropBlock layer of GluonCV or of ``resnest`` into ours, in place, and return them.
 
     They keep their rates and block sizes. Their ``DropBlockScheduler`` no longer reaches them, so
-    pass a `schedule`. `seed` and the other options are as for `add_dropblock`. With
+    pass a `ramp` or a `schedule`. `seed` and the other options are as for `add_dropblock`. With
     ``edges='centered', calibrate=False``, blocks fall as theirs did.
     """
     theirs = _peers_in(net)

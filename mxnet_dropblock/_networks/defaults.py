@@ -1,4 +1,4 @@
-"""The places that get layers when none are named, stage by stage."""
+"""The places that a recipe gives layers when none are named, stage by stage."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import mxnet as mx
 
 from .._gluon import blocks
 from .._gluon.layer import DropBlock
-from .._graph.graph import Node
+from .._graph.graph import Node, Output
 from .._graph.maps import is_convolution, upstream
+from .._graph.necks import neck_levels
+from .._graph.stages import Edge
 from .._legacy import resnets
 from .._runtime import checks
 from .places import Finder, Place
@@ -45,6 +47,7 @@ def _in_resnet_unit(survey: Survey, finder: Finder, unit: Any, shortcuts: bool) 
     elif shortcuts:
         way = functools.partial(resnets.splice_identity, unit)
         places.append(Place(f"{survey.paths[unit]}:shortcut", places[0].features, (way,)))
+    places[-1].is_on_shortcut = shortcuts
     return places
 
 
@@ -85,32 +88,94 @@ def _backbone(survey: Survey) -> list[Node]:
     return [node for node in anatomy.maps if node in members]
 
 
+def _stages(survey: Survey) -> list[list[Node]]:
+    def part_of(node: Node) -> str:
+        return (survey.path_of(node) or "").partition(".")[0]
+
+    return survey.anatomy.stages(_backbone(survey), part_of)
+
+
+def _free_stages(survey: Survey) -> list[list[Node]]:
+    found = _stages(survey)
+    if any(survey.anatomy.has_layer(member) for stage in found for member in stage):
+        raise ValueError(_ALREADY)
+    return found
+
+
+def _places_at(survey: Survey, edges: dict[Edge, int]) -> dict[int, list[Place]]:
+    """Grouped by the edges' numbers."""
+    groups: dict[int, list[Place]] = {number: [] for number in edges.values()}
+    taken = set()  # a block that is called twice is one place
+    for edge, place in Finder(survey).at_edges(edges).items():
+        if place.key not in taken:
+            taken.add(place.key)
+            place.is_on_shortcut = edge.unit is not None
+            groups[edges[edge]].append(place)
+    return groups
+
+
 def default_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
     """Those of each of `stages`, by its number. Some may be out of reach."""
-    anatomy, finder = survey.anatomy, Finder(survey)
     known = _resnet_stages(survey)
     if known:
         inside = (each for stage in known for unit in stage for _, each in blocks.walk(unit))
         if any(isinstance(each, DropBlock) for each in inside):
             raise ValueError(_ALREADY)
+        finder = Finder(survey)
         return {
             number: [p for unit in stage for p in _in_resnet_unit(survey, finder, unit, shortcuts)]
             for number, stage in _chosen(stages, known).items()
         }
-
-    found = anatomy.stages(_backbone(survey), lambda n: (survey.path_of(n) or "").partition(".")[0])
-    if any(anatomy.has_layer(member) for stage in found for member in stage):
-        raise ValueError(_ALREADY)
     edges = {
         edge: number
-        for number, stage in _chosen(stages, found).items()
+        for number, stage in _chosen(stages, _free_stages(survey)).items()
         for member in stage
-        for edge in anatomy.edges_of(member, shortcuts)
+        for edge in survey.anatomy.edges_of(member, shortcuts)
     }
-    groups: dict[int, list[Place]] = {number: [] for number in edges.values()}
-    taken = set()  # a block that is called twice is one place
-    for edge, place in finder.at_edges(edges).items():
-        if place.key not in taken:
-            taken.add(place.key)
-            groups[edges[edge]].append(place)
-    return groups
+    return _places_at(survey, edges)
+
+
+def _unfit(recipe: str, survey: Survey, needs: str) -> ValueError:
+    kind = type(survey.model).__name__
+    return ValueError(
+        f"recipe={recipe!r} needs {needs}, but this {kind} has none; use recipe='auto', or name "
+        "the places with after="
+    )
+
+
+def _refuse_shortcuts(recipe: str, shortcuts: bool) -> None:
+    if shortcuts:
+        raise ValueError(f"recipe={recipe!r} has no places on shortcuts, got shortcuts=True")
+
+
+def branch_ends(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
+    """The end of each residual unit's branch, by default in all stages."""
+    _refuse_shortcuts("stochastic-depth", shortcuts)
+    anatomy = survey.anatomy
+    if not anatomy.units:
+        raise _unfit("stochastic-depth", survey, "residual units")
+    found = _free_stages(survey)
+    chosen = _chosen(range(1, len(found) + 1) if stages is None else stages, found)
+    units = {anatomy.units[each]: number for number, stage in chosen.items() for each in stage}
+    ends = {unit: Edge(unit.addition.inputs[1 - unit.side]) for unit in units}
+    places = Finder(survey).at_edges(ends.values())
+    # No block may give the product with a squeeze-and-excitation's gate. Zeros pass through that.
+    edges = {
+        end if places[end].can_be_reached else Edge(anatomy.end_of_branch(unit)): units[unit]
+        for unit, end in ends.items()
+    }
+    return _places_at(survey, edges)
+
+
+def neck_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
+    """One on each level, by default on all. Level 1 is the finest."""
+    _refuse_shortcuts("neck", shortcuts)
+    anatomy = survey.anatomy
+    found = _stages(survey) if anatomy.towers() else []
+    levels = neck_levels(anatomy, [member for stage in found for member in stage])
+    if not levels:
+        raise _unfit("neck", survey, "a neck or a feature pyramid that merges enlarged maps")
+    if any(each.schema for node in levels for each in (node, *anatomy.consumers[node])):
+        raise ValueError("net already has DropBlock in its neck; assign p on those layers")
+    chosen = _chosen(range(1, len(levels) + 1) if stages is None else stages, levels)
+    return _places_at(survey, {Edge(Output(node)): number for number, node in chosen.items()})

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
-import mxnet as mx
 import numpy as np
 
 from .._gluon.layer import DropBlock
-from .._runtime import checks
-from . import finding
-from .defaults import default_places
+from . import finding, modules, recipes
 from .naming import Catalogue
 from .surveying import Survey
 
@@ -51,7 +48,7 @@ def _row(place: str, layer: DropBlock) -> list[str]:
 
 
 def describe_dropblock(model: Any) -> str:
-    """A table of the layers of a Gluon block or of a Symbol. Waits for pending calls.
+    """A table of the layers of a Gluon block, a Symbol or a Module. Waits for pending calls.
 
     It gives each layer's place, the map that it last saw, its block as clipped to that map, its
     rate, and how many masks it has drawn on all contexts.
@@ -64,19 +61,21 @@ def describe_dropblock(model: Any) -> str:
     return _table(rows)
 
 
-def dropblock_places(model: Any) -> str:
-    """A table of the names that ``after=`` takes in a Gluon block or a Symbol.
+def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
+    """A table of the names that ``after=`` takes in a Gluon block, a Symbol or a Module.
 
-    The places that get a layer by default are marked with a star and their stage.
+    The places that `add_dropblock` takes with this `recipe` are marked with a star and their stage.
     """
-    checks.instance("model", model, (mx.gluon.Block, mx.sym.Symbol), "a gluon.Block or a Symbol")
-    survey, marks, notes = Survey(model), {}, []
+    chosen, survey = recipes.recipe_named(recipe), Survey(modules.block_or_symbol(model))
+    marks, notes, part = {}, [], "level" if recipe == "neck" else "stage"
     try:
-        for number, places in default_places(survey, None, True).items():
-            marks.update({place.name: f"* stage {number}" for place in places})
+        for number, places in chosen.places(survey, None, None).items():
+            marks.update({place.name: f"* {part} {number}" for place in places})
     except ValueError as error:
+        if recipe:
+            raise
         notes.append(f"no default: {error}")
-    rows = [["place", "name", "kind", "default"]]
+    rows = [["place", "name", "kind", recipe or "default"]]
     for entry in Catalogue(survey).entries:
         name = "" if entry.block is None else entry.block.name
         is_in_code = (

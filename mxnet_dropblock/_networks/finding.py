@@ -11,8 +11,9 @@ from .._gluon.layer import DropBlock
 from .._graph import following
 from .._graph.graph import Graph
 from .._legacy import inputs as legacy
-from .._runtime import checks, records
+from .._runtime import records
 from .._runtime.records import Record
+from . import modules
 
 
 class Place(NamedTuple):
@@ -28,6 +29,7 @@ def _places_in_graph(path: str, symbol: Any) -> Iterator[Place]:
 
 def places_in(model: Any) -> list[Place]:
     """Each layer that is a child, or in a SymbolBlock's or a Symbol's graph, once."""
+    model = modules.block_or_symbol(model, "net")
     if isinstance(model, mx.sym.Symbol):
         return list(_places_in_graph("", model))
     children: list[Place] = []
@@ -65,19 +67,31 @@ def _in_graph_order(block: Any) -> list[Record]:
     ]
 
 
+def _make_operators_layers(model: Any) -> None:
+    """In place, for the operators of a Symbol or a Module that follow no record yet."""
+    is_module = isinstance(model, mx.mod.BaseModule)
+    for symbol in modules.symbols_of(model) if is_module else [model]:
+        graph = Graph.of(symbol)
+        bare = [node.name for node in graph.dropblock_nodes() if not node.record]
+        if bare and is_module and model.binded:
+            raise ValueError(
+                f"this Module was bound with the plain operator {bare[0]!r}, which cannot become a "
+                "layer any more. Call dropblock_layers on its Symbol before you bind it"
+            )
+        if bare:
+            adopted = following.with_records(graph)
+            symbol.handle, adopted.handle = adopted.handle, symbol.handle
+
+
 def dropblock_layers(model: Any) -> list[DropBlock]:
-    """The layers of a Gluon block or of a Symbol, in the order of its graph.
+    """The layers of a Gluon block, a Symbol or a Module, in the order of its graph.
 
     That includes those inside a ``SymbolBlock``. The operators of an imported graph become layers,
     so they can be assigned to and scheduled. Layers that the graph leaves out come last.
     """
-    checks.instance("model", model, (mx.gluon.Block, mx.sym.Symbol), "a gluon.Block or a Symbol")
-    if isinstance(model, mx.sym.Symbol):
-        graph = Graph.of(model)
-        if not all(node.record for node in graph.dropblock_nodes()):
-            adopted = following.with_records(graph)
-            model.handle, adopted.handle = adopted.handle, model.handle
-        return list(map(DropBlock._of, records.followed_by(model)))
+    if isinstance(modules.block_or_symbol(model), mx.sym.Symbol):
+        _make_operators_layers(model)
+        return [DropBlock._of(place.record) for place in places_in(model)]
     for _, block in blocks.walk(model):
         if isinstance(block, mx.gluon.SymbolBlock):
             legacy.read_rates(block)

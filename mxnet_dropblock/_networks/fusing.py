@@ -9,24 +9,27 @@ import mxnet as mx
 from .._gluon import blocks
 from .._graph import following, fusing
 from .._graph.graph import Graph
-from .._runtime import checks
-from . import finding
+from . import finding, modules
 
 
 def fuse_dropblock(model: Any) -> Any:
     """Run each layer in one pass with the ReLU or the addition beside it. No result changes.
 
-    A Gluon block is changed in place and returned, and gains once it is hybridized. For a Symbol,
-    the result is a new one that follows the same layers. `add_dropblock` needs no such call.
+    A Gluon block is changed in place and returned, and gains once it is hybridized; so does a
+    Module, once it is next bound. For a Symbol, the result is a new one that follows the same
+    layers. `add_dropblock` needs no such call.
     """
-    checks.instance("model", model, (mx.gluon.Block, mx.sym.Symbol), "a gluon.Block or a Symbol")
+    modules.block_or_symbol(model)
     if isinstance(model, mx.sym.Symbol):
         graph = Graph.of(model)
         for node in graph.dropblock_nodes():
             node.attrs[fusing.MARK] = "1"
         return following.with_records(graph)
+    is_module = isinstance(model, mx.mod.BaseModule)
+    if is_module:
+        finding.dropblock_layers(model)
     for place in finding.places_in(model):
         place.record.is_fused = True
-    for block in blocks.with_graphs_of(model):
+    for block in () if is_module else blocks.with_graphs_of(model):
         block._cached_op = None  # its graph stays
     return model

@@ -38,7 +38,8 @@ class Place:
     ways: tuple[Way, ...] = ()  # the best first
     spot: Spot | None = None
     block: Any = None  # the one that the layer goes behind
-    is_shortcut: bool = False
+    is_shortcut: bool = False  # whether it is on a shortcut that no block or node of its own gives
+    is_on_shortcut: bool = False  # that, or behind a shortcut's projection
 
     @property
     def can_be_reached(self) -> bool:

@@ -3,4 +3,4 @@
 MXNet has no hook for these things. None of them changes what a program without DropBlock does.
 """
 
-from . import files, parameters, replicas, running  # noqa: F401
+from . import files, parameters, replicas, running, training  # noqa: F401

@@ -37,10 +37,7 @@ def _read_graph(original: Function, source: Any, result: Any) -> Any:
     status, handle = original(source, result), getattr(result, "_obj", None)
     text = symbols.to_json(handle) if status == 0 and handle else ""
     if handle and "Dropblock" in text:
-        graph = Graph.from_json(text)
-        for node in graph.dropblock_nodes():
-            following.detach(node)
-        symbol = following.with_records(graph)
+        symbol = following.after_reading(Graph.from_json(text))
         handle.value, symbol.handle = symbol.handle.value, ctypes.c_void_p(handle.value)
     return status
 

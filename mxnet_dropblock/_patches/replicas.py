@@ -8,6 +8,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import Block, ParameterDict, SymbolBlock, Trainer
 
+from .._gluon import trainers
 from .._legacy import settings
 from .._networks import finding
 from .._runtime import records
@@ -40,6 +41,7 @@ def _collect_parameters(original: Function, self: Any, *args: Any, **kwargs: Any
     if records.exist():
         parameters = settings.without_settings(parameters)
     _owners[parameters] = [weakref.ref(self)]
+    trainers.note_net(self)
     return parameters
 
 
@@ -78,6 +80,7 @@ def _move_symbol_block(original: Function, self: Any, ctx: Any) -> None:
 def _make_trainer(original: Function, self: Any, params: Any, *args: Any, **kwargs: Any) -> None:
     """It knows the contexts of loaded parameters, and the kvstore that will give the rank."""
     original(self, params, *args, **kwargs)
+    trainers.note_trainer(self)
     kind = self._kvstore_params["kvstore"]
     if isinstance(kind, str) and "dist" in kind:
         process.awaited_kvstore = kind

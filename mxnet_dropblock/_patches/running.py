@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
+import functools
 from typing import Any
 
 import mxnet as mx
 
+from .._gluon import calls
 from .._graph import fusing
+from .._graph.sources import GraphLayers
 from .._legacy import inputs
 from .._ops import operators
 from .._runtime import records
@@ -18,7 +21,7 @@ from .wrapping import Function, wraps
 class CachedOp(mx.nd.CachedOp):
     """MXNet's, on the fused graph. A subclass, as a Cython build's class cannot be changed."""
 
-    __slots__ = ()
+    __slots__ = ("_layers",)
 
     def __init__(self, sym: Any, flags: Any = ()) -> None:
         to_run = fusing.to_run(sym)
@@ -26,6 +29,19 @@ class CachedOp(mx.nd.CachedOp):
             # Inlining would hand the private nodes to autograd.get_symbol.
             flags = list({**dict(flags), "inline_limit": 0}.items())
         super().__init__(to_run, flags)
+        self._layers = GraphLayers(sym) if records.exist() else None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call, layers = functools.partial(super().__call__, *args, **kwargs), self._layers
+        if not (layers and layers.records and args):
+            return call()
+        return calls.run(
+            call,
+            layers.records,
+            mx.autograd.is_training(),
+            args[0].ctx,
+            lambda: layers.data_among(zip(layers.input_names, args)),
+        )
 
 
 mx.nd.CachedOp = CachedOp

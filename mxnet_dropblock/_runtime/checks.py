@@ -6,7 +6,7 @@ import numbers
 import reprlib
 from typing import Any
 
-LARGEST_SEED = 2**64 - 1
+LARGEST_SEED, LARGEST_INTEGER = 2**64 - 1, 2**63 - 1
 
 
 def refusal(name: str, expected: str, value: Any) -> ValueError:
@@ -19,7 +19,7 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
-def integer(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
+def integer(name: str, value: Any, least: int = 0, most: int = LARGEST_INTEGER) -> int:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not whole or not least <= int(value) <= most:
         raise refusal(name, f"an integer from {least} to {most}", value)
@@ -51,14 +51,14 @@ class DefaultSize(int):
 DEFAULT_P, DEFAULT_BLOCK_SIZE = Default(0.1), DefaultSize(7)  # the layer's
 
 
+def is_given(value: Any) -> bool:
+    return value is not None and not isinstance(value, (Default, DefaultSize))
+
+
 def alone(name: str, value: Any, **others: Any) -> None:
     """Refuse each of `others` that was given, if `value` was."""
     for other, given in others.items():
-        if (
-            value is not None
-            and given is not None
-            and not isinstance(given, (Default, DefaultSize))
-        ):
+        if value is not None and is_given(given):
             raise ValueError(
                 f"give {other} or {name}, not both; got {other}={given!r} and {name}={value!r}"
             )

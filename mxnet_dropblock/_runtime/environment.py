@@ -42,6 +42,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "FreeShare": (None, c_void_p),
     "AssignShare": (None, c_void_p, c_double),
     "ShareNeedsWait": (c_bool, c_void_p),
+    "CreateShareChange": (c_void_p, c_void_p, c_double),
     "CreateRecord": (c_void_p, c_uint64),
     "FreeRecord": (None, c_void_p),
     "AssignRecord": (None, c_void_p, c_double, c_uint64, c_bool, *_ARRAY, c_void_p),

@@ -21,7 +21,7 @@ from typing import Any, Callable, Iterable
 import mxnet as mx
 import numpy as np
 
-from . import symbols
+from . import needs, symbols
 from .library import native, warn
 from .schemas import DROPBLOCK
 
@@ -59,15 +59,18 @@ def key_of(ctx: Any) -> int:
 
 
 class Share:
-    """A schedule's share of p. One assignment reaches all the records that hold it."""
+    """A schedule's or a ramp's share of p. One assignment reaches all the records that hold it."""
 
     def __init__(self, value: float = 0.0) -> None:
         self.handle = native.DropblockCreateShare()
         self.assign(value)
 
+    def needs_wait(self) -> bool:
+        return bool(native.DropblockShareNeedsWait(self.handle))
+
     def prepare_to_assign(self) -> None:
         """Call this first, and outside the lock, since it may wait."""
-        if native.DropblockShareNeedsWait(self.handle):
+        if self.needs_wait():
             _wait_for_portable_calls()
 
     def assign(self, value: float) -> None:
@@ -91,7 +94,9 @@ class Settings:
     block_size: int | tuple[int, ...] | None = DROPBLOCK.value({}, "block_size")
     mode: str = DROPBLOCK.value({}, "mode")
     schedule: Any = None
-    share: Share | None = None  # the schedule's
+    ramp: int | None = None  # the updates over which the rate rises
+    share: Share | None = None  # the schedule's, or the ramp's once it has found its optimizer
+    scheduled_p: float | None = None  # what p was rising to when its graph was written
     revision: int = 0  # how often p has been assigned
 
     @property
@@ -141,10 +146,16 @@ class Record:
         self.is_added = False  # whether add_dropblock made it
         self.is_fused = False  # whether fuse_dropblock was called on it
         self.is_assigned = False  # whether it may differ from the node that it was made for
+        # A ramp's link to its optimizer, which a copy has to find for itself.
+        self.count: Any = None
+        self.last_search = -1, False  # see _gluon/trainers.py
+        self.has_warned = False  # that it has no optimizer
         _living[self.number] = self
 
     def assign(self, **changes: Any) -> None:
         """Change some settings, for all later calls."""
+        if changes.get("ramp") or changes.get("schedule"):
+            needs.RISING_RATE.arise()
         if native.DropblockRecordNeedsWait(self._handle):
             _wait_for_portable_calls()
         with lock:
@@ -219,8 +230,9 @@ class Record:
 
     def __reduce__(self) -> Any:
         """A copy is a new record, with a number of its own."""
-        state = {k: v for k, v in vars(self).items() if k not in ("number", "_handle", "layer")}
-        state.update(settings=dict(vars(self.settings)), progress=vars(self.progress))
+        state = {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
+        settings = replace(self.settings, share=None) if self.settings.ramp else self.settings
+        state.update(settings=dict(vars(settings)), progress=vars(self.progress))
         return Record, (), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -233,6 +245,7 @@ class Record:
         free(self._handle)
 
 
+_NOT_COPIED = "number", "_handle", "layer", "count", "last_search", "has_warned"
 _numbers = itertools.count(1)
 _living: weakref.WeakValueDictionary[int, Record] = weakref.WeakValueDictionary()
 _kept: dict[Record, bool] = {}  # for the sake of a node, with whether any such node is portable

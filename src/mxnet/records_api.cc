@@ -9,6 +9,11 @@ namespace {
 using RecordHandle = std::shared_ptr<Record>;
 using ShareHandle = std::shared_ptr<Share>;
 
+struct ShareChange {
+  ShareHandle share;
+  double value;
+};
+
 std::map<uint64_t, uint64_t> ReadPairs(const uint64_t* numbers, size_t count) {
   std::map<uint64_t, uint64_t> pairs;
   for (size_t i = 0; i + 1 < count; i += 2) pairs[numbers[i]] = numbers[i + 1];
@@ -38,13 +43,25 @@ void DropblockAssignShare(ShareHandle* share, double value) { (*share)->Assign(v
 
 bool DropblockShareNeedsWait(ShareHandle* share) { return (*share)->NeedsWait(); }
 
+// An assignment that the package gives to MXNet's engine, to run and to free. On the portable path,
+// that is how a ramp rises without a wait. A null change only keeps other work in order.
+ShareChange* DropblockCreateShareChange(ShareHandle* share, double value) {
+  return new ShareChange{*share, value};
+}
+
+void DropblockRunShareChange(void* /* run context */, ShareChange* change) {
+  if (change) change->share->Assign(change->value);
+}
+
+void DropblockFreeShareChange(ShareChange* change) { delete change; }
+
 RecordHandle* DropblockCreateRecord(uint64_t number) {
   return new RecordHandle(Record::Create(number));
 }
 
 void DropblockFreeRecord(RecordHandle* record) { delete record; }
 
-// `share` is null without a schedule.
+// `share` is null without a schedule or a ramp.
 void DropblockAssignRecord(RecordHandle* record, double p, uint64_t revision, bool always,
                            const uint64_t* block, size_t axes, ShareHandle* share) {
   (*record)->Assign({p, revision, always, Sizes(block, block + axes)}, share ? *share : nullptr);

@@ -81,7 +81,7 @@ def test_setting_the_position_resumes(kind):
 
 def test_repr():
     layer = DropBlock(seed=3, schedule=LinearSchedule(10, 2))
-    assert repr(layer).endswith("seed=3, schedule=LinearSchedule(steps=10, start=2))")
+    assert repr(layer).endswith("seed=3, schedule=LinearSchedule(steps=10, start=2), rate=0)")
     assert repr(CompoundSchedule(1e6)) == "CompoundSchedule(constant=1e+06)"
     assert repr(Schedule(math.tanh)) == "Schedule(tanh)"
 
@@ -156,7 +156,9 @@ def test_a_step_is_one_call_of_the_library_and_never_waits(monkeypatch, layers):
                 library, name, lambda *a, name=name, f=original: calls.append(name) or f(*a)
             )
     schedule.step()
-    assert calls == ["DropblockShareNeedsWait", "DropblockAssignShare"]
+    # The garbage collector may free an earlier test's graph at any time.
+    made = [name for name in calls if "Free" not in name]
+    assert made == ["DropblockShareNeedsWait", "DropblockAssignShare"]
     calls.clear()
     for x in 2 * inputs:
         net(x)
@@ -288,3 +290,58 @@ def test_more_rates_than_a_device_remembers(ctx):
     for p in rates + rates[::-1]:
         expected = mx.nd.GPUDropblock(x, p, mode="always", seed=1)
         assert_same_bits(graph(x, mx.nd.full(1, p)).asnumpy(), expected.asnumpy())
+
+
+def test_a_schedule_that_is_never_stepped_is_reported_once(hybridize):
+    forgotten, by_epoch, idle = (LinearSchedule(steps) for steps in (1, 2, 3))
+    by_epoch.position = 0
+    net = hybridize(build(probe(0.1, forgotten), probe(0.1, by_epoch)))
+    net.initialize()
+    in_training(probe(0.1, idle), ones())
+    trainer, x = gluon.Trainer(net.collect_params(), "sgd"), mx.nd.ones((1, 16, 2, 2))
+    with pytest.warns(UserWarning, match=r"steps=1\) is still at position 0.*follow") as caught:
+        for _ in range(205):
+            with autograd.record():
+                y = net(x)
+            y.backward()
+            trainer.step(1)
+    assert sum("position" in str(each.message) for each in caught) == 1
+
+
+def module_with(schedule):
+    symbol = mx.sym.SoftmaxOutput(build(probe(0.1, schedule), nn.Dense(2))(mx.sym.var("data")))
+    batches = mx.io.NDArrayIter(
+        mx.nd.ones((200, 16, 2, 2)), {f"{symbol.name}_label": np.zeros(200)}
+    )
+    return mx.mod.Module(symbol, label_names=[f"{symbol.name}_label"]), batches
+
+
+def test_a_module_reports_a_schedule_that_is_never_stepped():
+    module, batches = module_with(LinearSchedule(10))
+    with pytest.warns(UserWarning, match="still at position 0 after 200 steps"):
+        module.fit(batches, num_epoch=1)
+
+
+@pytest.mark.filterwarnings("error:.*starts at position 0")
+def test_a_handler_warns_of_a_resumed_run_unless_the_position_was_set():
+    def with_module(schedule):
+        module, batches = module_with(schedule)
+        module.fit(
+            batches, begin_epoch=2, num_epoch=3, batch_end_callback=ScheduleHandler(schedule)
+        )
+
+    def with_estimator(schedule):
+        net = build(probe(0.1, schedule), nn.Dense(2))
+        net.initialize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd", {"begin_num_update": 7})
+        data = gluon.data.DataLoader(gluon.data.ArrayDataset(noise(SHAPE), np.zeros(4, "f")), 2)
+        loss = gluon.loss.SoftmaxCrossEntropyLoss()
+        estimator = Estimator(net, loss, trainer=trainer, context=mx.cpu())
+        estimator.fit(data, epochs=1, event_handlers=[ScheduleHandler(schedule)])
+
+    for fit, evidence in ((with_module, "epoch 2"), (with_estimator, "taken 7 steps")):
+        with pytest.warns(UserWarning, match=f"{evidence}.*schedule.position"):
+            fit(LinearSchedule(10))
+        restored = LinearSchedule(10)
+        restored.position = 7
+        fit(restored)

@@ -20,7 +20,7 @@ from mxnet.gluon import nn
 
 from support import reference
 from support.helpers import GOLDEN, in_training, run_python, runnable
-from support.nets import SHAPE, about, chain, convolutions, dropped, dropped_by, ready
+from support.nets import SHAPE, about, chain, convolutions, dropped, dropped_by, ready, train
 
 DATA = mx.sym.var("data")
 
@@ -105,6 +105,53 @@ def test_the_golden_graph_carries_on(ctx, name):
     for call in (6, 8):
         expected = kept(call, p=0.25, block_size=(2, 3)) & kept(call + 1, p=0.25, block_size=(2, 3))
         np.testing.assert_array_equal(in_training(loaded, mx.nd.ones(SHAPE)), expected)
+
+
+def rising_layers():
+    """A ramp, and a schedule a quarter of the way up. The golden files of version 3 hold these."""
+    schedule = LinearSchedule(4)
+    schedule.step()
+    layers = (
+        DropBlock(0.4, 3, ramp=4, prefix="a_"),
+        DropBlock(0.2, 3, schedule=schedule, prefix="b_"),
+    )
+    return convolutions(lambda: layers[0], lambda: layers[1])
+
+
+def test_training_does_not_change_the_text_of_a_ramp():
+    net = ready(convolutions(lambda: DropBlock(0.4, 3, ramp=4)))
+    before, trainer = net(DATA).tojson(), gluon.Trainer(net.collect_params(), "sgd")
+    for _ in range(2):
+        train(net, trainer)
+    assert net._cached_graph[1].tojson() == before == mx.sym.load_json(before).tojson()
+
+
+@pytest.mark.parametrize("source", ["now", "rising", "portable-rising"])
+def test_a_graph_keeps_what_its_rates_were_rising_to(source):
+    if source == "now":
+        text = rising_layers()(DATA).tojson()
+    else:
+        text = (GOLDEN / f"{source}-v3-symbol.json").read_text()
+    loaded = mx.sym.load_json(mx.sym.load_json(text).tojson())
+    ramped, scheduled = dropblock_layers(loaded)
+    assert [(each.p, each.ramp) for each in (ramped, scheduled)] == [(0.4, 4), (0.05, None)]
+    scheduled.schedule = LinearSchedule(2)
+    scheduled.schedule.position = 2
+    assert scheduled.rate == 0.2 and "__scheduled_p__" not in loaded.tojson()
+
+
+def test_an_assigned_p_is_the_one_that_a_later_schedule_rises_to():
+    layer = dropblock_layers(mx.sym.load_json(rising_layers()(DATA).tojson()))[1]
+    layer.p = 0.3
+    layer.schedule = LinearSchedule(2)
+    assert layer.p == 0.3
+
+
+def test_the_golden_pickle_of_a_ramp_carries_on():
+    net, trainer = pickle.loads((GOLDEN / "objects-v3.pickle").read_bytes())
+    assert [each.rate for each in dropblock_layers(net)] == pytest.approx([0.1, 0.05])
+    trainer.optimizer.num_update += 1
+    assert net[3].rate == pytest.approx(0.2)
 
 
 def test_the_golden_pickle_carries_on():

@@ -137,5 +137,7 @@ def test_the_table(ctx, hybridize):
 
 @pytest.mark.parametrize("function", [dropblock_layers, describe_dropblock])
 def test_something_else_is_refused(function):
-    with pytest.raises(TypeError, match=r"model must be a gluon\.Block or a Symbol, got 'net'"):
+    with pytest.raises(
+        TypeError, match=r"model must be a gluon\.Block, a Symbol or a Module, got 'net'"
+    ):
         function("net")

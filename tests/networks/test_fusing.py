@@ -158,7 +158,7 @@ def test_an_error_names_the_argument():
     net.hybridize()
     with pytest.raises(mx.MXNetError, match=r"GPUDropblock: block_size.*\(2, 2, 2\)"):
         net(mx.nd.ones((1, 2, 8, 8)))
-    with pytest.raises(TypeError, match=r"model must be a gluon\.Block or a Symbol"):
+    with pytest.raises(TypeError, match=r"model must be a gluon\.Block, a Symbol or a Module"):
         fuse_dropblock("net")
 
 

@@ -1,0 +1,57 @@
+"""What ramps and schedules need done around each call of a layer or of a graph."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Callable
+
+from .._runtime import ordering
+from .._runtime.library import WHY_PORTABLE, warn
+from .._runtime.records import Record
+from . import schedules, trainers
+
+
+def _warn_of_no_optimizer(lost: list[Record]) -> None:
+    if lost:
+        for record in lost:
+            record.has_warned = True
+        warn(
+            f"DropBlock with ramp={lost[0].settings.ramp} is training with no optimizer to follow, "
+            "so it drops its full p. Train its net with a gluon.Trainer or a Module; in a loop of "
+            "your own, give the layer a schedule in place of the ramp"
+        )
+
+
+def _is_mxnets_own_thread() -> bool:
+    """Those run ``autograd.Function.backward``, which belongs to a step that Python has left."""
+    return isinstance(threading.current_thread(), threading._DummyThread)
+
+
+def run(
+    call: Callable[[], Any],
+    followed: list[Record],
+    is_training: bool,
+    ctx: Any,
+    data: Callable[[], list[Any]],
+) -> Any:
+    """Returns ``call()``, which runs the `followed` layers on arrays computed from ``data()``."""
+    rising = [record for record in followed if record.settings.ramp]
+    if is_training:
+        schedules.note_training(record.settings.schedule for record in followed)
+    if not rising or _is_mxnets_own_thread():
+        return call()
+    trainers.find_for(rising, is_training)
+    counts = {record.count: record for record in rising}
+    for count, record in counts.items():
+        if count:
+            count.catch_up(ctx)
+        if is_training and count and count.owner():
+            count.note_training(record)
+        elif is_training:
+            _warn_of_no_optimizer([r for r in rising if r.count is count and not r.has_warned])
+    if not WHY_PORTABLE or not any(counts):
+        return call()
+    ordering.hold_back(data())
+    outputs = call()
+    ordering.note_call(outputs)
+    return outputs

@@ -1,0 +1,67 @@
+"""The recipes: places and settings that go by a name. A released one never changes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Callable, Dict, List
+
+from .._runtime import checks
+from . import defaults
+from .places import Place
+from .surveying import Survey
+
+Groups = Dict[int, List[Place]]  # by the number of the stage, or of the neck's level
+
+
+def _quarter_before_the_last(groups: list[list[Place]]) -> list[float]:
+    return [1 if group is groups[-1] else 0.25 for group in groups for _ in group]
+
+
+def _everywhere_alike(groups: list[list[Place]]) -> list[float]:
+    return [1 for group in groups for _ in group]
+
+
+def _rising_with_depth(groups: list[list[Place]]) -> list[float]:
+    count = sum(map(len, groups))
+    return [index / (count - 1) for index in range(count)] if count > 1 else [1]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    find_places: Callable[[Survey, Any, bool], Groups]  # given stages= and shortcuts=
+    shares: Callable[[list[list[Place]]], list[float]]  # of p, at each place
+    shortcuts: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)  # where the caller gives none
+    drops_samples: bool = False
+    needs_rising_rate: bool = False
+
+    def places(self, survey: Survey, stages: Any, shortcuts: bool | None) -> Groups:
+        return self.find_places(survey, stages, self.shortcuts if shortcuts is None else shortcuts)
+
+
+RECIPES = {
+    "auto": Recipe(defaults.default_places, _quarter_before_the_last, needs_rising_rate=True),
+    "paper": Recipe(defaults.default_places, _quarter_before_the_last, shortcuts=True),
+    "neck": Recipe(defaults.neck_places, _everywhere_alike, settings={"block_size": 3}),
+    "stochastic-depth": Recipe(
+        defaults.branch_ends,
+        _rising_with_depth,
+        settings={"normalize": "expected"},
+        drops_samples=True,
+    ),
+}
+# A caller who gives one of a group gets none of the recipe's settings from that group.
+_ALTERNATIVES = [("p", "keep_prob", "count"), ("block_size", "block_fraction")]
+
+
+def recipe_named(name: Any) -> Recipe:
+    if name is not None and not (isinstance(name, str) and name in RECIPES):
+        raise checks.refusal("recipe", f"one of {', '.join(map(repr, RECIPES))}", name)
+    return RECIPES[name or "paper"]
+
+
+def with_settings_of(recipe: Recipe, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The caller's arguments, and the recipe's for the rest."""
+    given = {name for name, value in arguments.items() if checks.is_given(value)}
+    given.update(*(group for group in _ALTERNATIVES if not given.isdisjoint(group)))
+    return {**arguments, **{k: value for k, value in recipe.settings.items() if k not in given}}

@@ -1,0 +1,438 @@
+"""Ramps: each call drops by the count of the optimizer that trains its net."""
+
+import copy
+import gc
+import logging
+import pickle
+
+from mxnet_dropblock import (
+    DropBlock,
+    LinearSchedule,
+    add_dropblock,
+    dropblock_layers,
+    insert_dropblock,
+)
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import autograd, gluon
+from mxnet.gluon import nn
+from mxnet.gluon.contrib import estimator
+
+from support.helpers import ROOT, assert_same_bits, noise, run_python, run_script
+from support.nets import chain, small_resnet
+
+pytestmark = pytest.mark.filterwarnings("error:DropBlock|fit begins")
+
+SHAPE = (4, 8, 8, 8)
+FROZEN = {"learning_rate": 0}
+
+
+def probe(**options):
+    """Its largest output on ones is 1 / (1 - rate), which gives the exact rate away."""
+    return DropBlock(0.4, 2, normalize="expected", **{"ramp": 4, **options})
+
+
+def build(*layers, ctx=None):
+    net = chain(nn.Conv2D(8, 1, in_channels=8, use_bias=False), *layers)
+    net.initialize(mx.init.Constant(1 / 8), ctx)
+    return net
+
+
+def trainer_for(net, **options):
+    return gluon.Trainer(net.collect_params(), "sgd", {**FROZEN, **options})
+
+
+def rates_of(outputs):
+    return pytest.approx([1 - 1 / each.asnumpy().max() for each in outputs], abs=1e-6)
+
+
+def differentiate(net, ctx=None):
+    with autograd.record():
+        y = net(mx.nd.ones(SHAPE, ctx))
+    y.backward()
+    return y
+
+
+def train(net, trainer, steps=1):
+    """The rate of each step. Nothing is read until all have been asked for."""
+    outputs = []
+    for _ in range(steps):
+        outputs.append(differentiate(net))
+        trainer.step(1)
+    return rates_of(outputs)
+
+
+def test_the_rate_rises_with_the_updates(ctx, hybridize):
+    net = hybridize(build(probe()))
+    assert train(net, trainer_for(net), 6) == [0, 0.1, 0.2, 0.3, 0.4, 0.4]
+
+
+def test_each_call_sees_its_own_step_however_late_it_runs(ctx, hybridize):
+    """With no update between them, only the ramp keeps these calls in order."""
+    net = hybridize(chain(nn.Conv2D(8, 1, in_channels=8, use_bias=False), probe(ramp=100)))
+    net.initialize(mx.init.Constant(1 / 8))
+    optimizer, outputs = trainer_for(net).optimizer, []
+    slow = mx.nd.ones((64, 8, 64, 64))
+    for updates in range(100):
+        optimizer.num_update = updates
+        x = slow if updates % 2 else mx.nd.ones(SHAPE)
+        with autograd.train_mode():
+            outputs.append(net(x).max())
+    assert rates_of(outputs) == [0.004 * updates for updates in range(100)]
+
+
+def test_a_ramp_trains_as_a_linear_schedule_does(hybridize):
+    def weights(**rise):
+        mx.random.seed(0)
+        net = small_resnet(1, "BasicBlock")
+        add_dropblock(net, 0.3, 3, recipe="paper", seed=1, **rise)
+        net.initialize()
+        trainer = gluon.Trainer(hybridize(net).collect_params(), "sgd")
+        if "schedule" in rise:
+            rise["schedule"].follow(trainer)
+        for _ in range(4):
+            with autograd.record():
+                loss = net(mx.nd.array(noise((4, 3, 16, 16)))).square()
+            loss.backward()
+            trainer.step(4)
+        return net.output.weight.data().asnumpy()
+
+    assert_same_bits(weights(ramp=3), weights(schedule=LinearSchedule(3)))
+
+
+def test_a_step_waits_for_nothing(monkeypatch, hybridize):
+    net = hybridize(build(probe(), probe()))
+    trainer, waits = trainer_for(net), []
+    train(net, trainer)
+    for name in [name for name in vars(mx.base._LIB) if "Wait" in name or "SyncCopy" in name]:
+        monkeypatch.setattr(mx.base._LIB, name, lambda *_, name=name: waits.append(name) or 0)
+    monkeypatch.setattr(mx.nd, "waitall", lambda: waits.append("waitall"))
+    for _ in range(2):
+        differentiate(net)
+        trainer.step(1)
+    assert not waits and net[1].rate == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: dict(p.items()), lambda p: [*p.values()]])
+@pytest.mark.parametrize("is_trainer_first", [False, True])
+def test_it_finds_a_trainer_however_that_was_made(hybridize, form, is_trainer_first):
+    inner = chain(nn.Activation("relu"))
+    net = build(inner)
+    if not is_trainer_first:
+        inner.add(probe())
+    trainer = gluon.Trainer(form(net.collect_params()), "sgd", {**FROZEN, "begin_num_update": 1})
+    if is_trainer_first:
+        layer = probe()
+        assert layer.rate == 0.4
+        inner.add(layer)
+    assert train(hybridize(net), trainer, 2) == [0.1, 0.2]
+
+
+def test_it_finds_a_net_that_the_garbage_collector_hides():
+    net = small_resnet(2, "BasicBlock")
+    net.initialize()
+    gc.freeze()
+    try:
+        layers = add_dropblock(net, 0.4, recipe="auto", ramp=4)
+        trainer = trainer_for(net, begin_num_update=1)
+        assert layers[-1].rate == pytest.approx(0.1) and trainer
+    finally:
+        gc.unfreeze()
+
+
+def test_each_net_follows_the_nearest_trainer():
+    generator, critic = build(probe()), build(probe())
+    both = chain(generator, critic)
+    both.collect_params()
+    trainers = trainer_for(generator), trainer_for(critic)
+    train(generator, trainers[0])
+    train(critic, trainers[1], 3)
+    assert [each.rate for each in dropblock_layers(both)] == pytest.approx([0.1, 0.3])
+
+
+def test_it_follows_a_new_trainer_of_the_head_alone():
+    net = build(chain(build(probe())), nn.Conv2D(8, 1, in_channels=8, use_bias=False))
+    train(net, trainer_for(net), 3)
+    assert train(net, trainer_for(net[2]), 2) == [0, 0.1]
+
+
+@pytest.mark.parametrize("twin", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_follows_its_own_trainer(twin):
+    net = build(probe())
+    trainer = trainer_for(net)
+    train(net, trainer)
+    other, its_trainer = twin((net, trainer))
+    train(net, trainer, 2)
+    assert other[1].rate == pytest.approx(0.1) and its_trainer.optimizer.num_update == 1
+    other.initialize(mx.init.Constant(1 / 8), force_reinit=True)
+    assert train(other, trainer_for(other), 2) == [0, 0.1]
+    assert train(net, trainer) == [0.3]
+
+
+def test_a_record_does_not_keep_its_net_alive():
+    net = build(probe())
+    layer = net[1]
+    train(net, trainer_for(net))
+    del net
+    gc.collect()
+    assert layer.rate == 0.4
+
+
+@pytest.mark.parametrize("update_on_kvstore", [False, True])
+def test_it_resumes_from_a_trainers_states_on_two_contexts(hybridize, tmp_path, update_on_kvstore):
+    contexts, file = [mx.cpu(0), mx.cpu(1)], str(tmp_path / "states")
+
+    def start():
+        net = hybridize(build(probe(), ctx=contexts))
+        parameters = net.collect_params()
+        return net, gluon.Trainer(parameters, "sgd", FROZEN, update_on_kvstore=update_on_kvstore)
+
+    def step(net, trainer):
+        outputs = [differentiate(net, ctx) for ctx in contexts]
+        trainer.step(1)
+        return rates_of(outputs)
+
+    net, trainer = start()
+    assert [step(net, trainer) for _ in range(2)] == [[0, 0], [0.1, 0.1]]
+    trainer.save_states(file)
+    net, trainer = start()
+    trainer.load_states(file)
+    assert [step(net, trainer) for _ in range(2)] == [[0.2, 0.2], [0.3, 0.3]]
+
+
+def test_accumulated_batches_are_one_update(hybridize):
+    net, outputs = hybridize(build(probe())), []
+    net.collect_params().setattr("grad_req", "add")
+    trainer = trainer_for(net)
+    for _ in range(2):
+        outputs += [differentiate(net) for _ in range(3)]
+        trainer.step(3)
+    assert rates_of(outputs) == [0] * 3 + [0.1] * 3
+
+
+@pytest.mark.one_path
+def test_a_step_that_amp_skips_does_not_count():
+    printed = run_script("""
+        from mxnet.contrib import amp
+        amp.init()
+        net = mx.gluon.nn.HybridSequential()
+        net.add(mx.gluon.nn.Conv2D(2, 1), mxnet_dropblock.DropBlock(0.4, 2, ramp=4))
+        net.initialize()
+        trainer = mx.gluon.Trainer(net.collect_params(), "sgd", update_on_kvstore=False)
+        amp.init_trainer(trainer)
+        overflows = iter([False, True, False])
+        trainer._amp_loss_scaler.has_overflow = lambda _: next(overflows)  # its own needs a GPU
+        for _ in range(3):
+            with mx.autograd.record():
+                y = net(mx.nd.ones((2, 2, 4, 4)))
+            y.backward()
+            trainer.step(1)
+            print(f"{net[1].rate:.1f}")
+    """)
+    assert printed.split() == ["0.1", "0.1", "0.2"]
+
+
+def test_an_estimator_resumes_from_its_checkpoint(tmp_path):
+    def fit(epochs):
+        net = build(probe(ramp=8), nn.Dense(2, in_units=512))
+        data = gluon.data.DataLoader(gluon.data.ArrayDataset(noise(SHAPE), np.zeros(4, "f")), 2)
+        saver = estimator.CheckpointHandler(str(tmp_path), resume_from_checkpoint=True)
+        loss = gluon.loss.SoftmaxCrossEntropyLoss()
+        fitter = estimator.Estimator(net, loss, context=mx.cpu())
+        fitter.logger.setLevel(logging.ERROR)
+        fitter.fit(data, epochs=epochs, event_handlers=[saver])
+        return net[1].rate, fitter.trainer.optimizer.num_update
+
+    assert fit(1) == (pytest.approx(0.1), 2)
+    rate, updates = fit(3)
+    assert updates > 4 and rate == pytest.approx(0.05 * updates)
+
+
+def test_an_imported_net_follows_its_new_trainer(hybridize, tmp_path):
+    net, path = build(probe()), str(tmp_path / "net")
+    net.hybridize()
+    train(net, trainer_for(net), 3)
+    net.export(path)
+    symbol = mx.sym.load(f"{path}-symbol.json")
+    for _ in range(2):  # the second block has the first one's layer
+        loaded = hybridize(gluon.SymbolBlock(symbol, mx.sym.var("data")))
+        loaded.initialize(mx.init.Constant(1 / 8))
+        assert train(loaded, trainer_for(loaded), 2) == [0, 0.1]
+
+
+def symbol_with(layer):
+    x = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8, no_bias=True, name="c")
+    return mx.sym.MakeLoss(layer(x))
+
+
+def run_batches(module, keys):
+    outputs = []
+    for key in keys:
+        shapes = [mx.io.DataDesc("data", SHAPE)]
+        module.forward_backward(mx.io.DataBatch([mx.nd.ones(SHAPE)], [], None, None, key, shapes))
+        module.update()
+        outputs.append(module.get_outputs()[0].copy())
+    return rates_of(outputs)
+
+
+def started(module, **options):
+    module.bind([("data", SHAPE)])
+    module.init_params(mx.init.Constant(1 / 8))
+    module.init_optimizer(optimizer_params={**FROZEN, **options})
+    return module
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_two_modules_take_turns_with_one_symbol(count):
+    symbol, contexts = symbol_with(probe()), [mx.cpu(index) for index in range(count)]
+    one = started(mx.mod.Module(symbol, label_names=None, context=contexts))
+    other = started(mx.mod.Module(symbol, label_names=None), begin_num_update=2)
+    assert not symbol.list_auxiliary_states() and dropblock_layers(other)[0].rate == 0.2
+    assert run_batches(one, [None] * 2) == [0, 0.1]
+    assert run_batches(other, [None] * 2) == [0.2, 0.3]
+    assert run_batches(one, [None]) == [0.2]
+
+
+def test_a_new_bucket_joins_the_ramp(ctx):
+    module = mx.mod.BucketingModule(lambda _: (symbol_with(probe()), ["data"], []), 0, context=ctx)
+    assert run_batches(started(module), [0, 1, 0, 2]) == [0, 0.1, 0.2, 0.3]
+    assert [layer.rate for layer in dropblock_layers(module)] == [0.4] * 3
+
+
+def test_a_fit_that_would_restart_the_ramp_warns():
+    def fit(**options):
+        scores = mx.sym.flatten(symbol_with(lambda x: x).get_children())
+        symbol = insert_dropblock(
+            mx.sym.SoftmaxOutput(scores, name="softmax"), 0.4, after="c", ramp=8
+        )
+        batches = mx.io.NDArrayIter(mx.nd.ones(SHAPE), mx.nd.zeros(4), batch_size=4)
+        module = mx.mod.Module(symbol)
+        module.fit(batches, begin_epoch=3, num_epoch=4, optimizer_params=options)
+        return dropblock_layers(module)[0].rate
+
+    assert fit(begin_num_update=3) == pytest.approx(0.2)
+    with pytest.warns(UserWarning, match="epoch 3.*begin_num_update"):
+        assert fit() == pytest.approx(0.05)
+
+
+WORKER = f"""
+import os, sys
+sys.path[:0] = "{ROOT}/examples", "{ROOT}/tests/gluon"
+import mxnet_dropblock, mxnet as mx
+if "DMLC_ROLE" not in os.environ:
+    import distributed
+    sys.exit(distributed.launch(2, 100))
+from test_ramps import *
+options = dict(FROZEN, begin_num_update=1)
+if sys.argv[1] == "module":
+    module = mx.mod.Module(symbol_with(probe()), label_names=None)
+    module.bind([("data", SHAPE)])
+    module.init_params(mx.init.Constant(1 / 8))
+    module.init_optimizer("dist_sync", optimizer_params=options)
+    rates = run_batches(module, [None] * 3)
+else:
+    net, on_servers = build(probe()), sys.argv[1] == "servers"
+    trainer = gluon.Trainer(net.collect_params(), "sgd", options, "dist_sync", None, on_servers)
+    rates = train(net, trainer, 3)
+assert rates == [0.1, 0.2, 0.3], rates
+mx.nd.waitall()  # or MXNet may hang at exit
+sys.stdout.write("done ")
+"""
+
+
+@pytest.mark.one_path
+@pytest.mark.parametrize("updater", ["servers", "workers", "module"])
+def test_each_worker_counts_its_own_steps(tmp_path, updater):
+    (tmp_path / "worker.py").write_text(WORKER)
+    assert run_python(tmp_path / "worker.py", updater).stdout.split() == ["done"] * 2
+
+
+def test_with_no_optimizer_it_drops_in_full_and_warns_once_in_training(hybridize):
+    net = hybridize(build(probe(mode="always")))
+    assert rates_of([net(mx.nd.ones(SHAPE))]) == [0.4]
+    with pytest.warns(UserWarning, match="ramp=4 is training with no optimizer"):
+        assert rates_of([differentiate(net)]) == [0.4]
+    differentiate(net)
+    assert train(net, trainer_for(net)) == [0]
+
+
+def test_an_executor_has_no_optimizer(ctx):
+    executor = probe()(mx.sym.var("data")).simple_bind(ctx, data=SHAPE)
+    with pytest.warns(UserWarning, match="no optimizer"):
+        assert rates_of(executor.forward(is_train=True, data=mx.nd.ones(SHAPE))) == [0.4]
+
+
+def test_an_optimizer_that_never_counts_is_reported():
+    net = build(probe())
+    trainer = trainer_for(net)
+    net.hybridize()
+    with pytest.warns(UserWarning, match="num_update is still 0"), autograd.train_mode():
+        for _ in range(1000):
+            net(mx.nd.ones(SHAPE))
+    assert trainer.optimizer.num_update == 0
+
+
+def test_a_ramp_can_be_assigned(hybridize):
+    net = hybridize(build(probe(ramp=0)))
+    layer, trainer = net[1], trainer_for(net)
+    assert train(net, trainer) == [0.4]
+    layer.ramp = 4
+    assert train(net, trainer) == [0.1]
+    layer.ramp, layer.schedule = 8, None
+    assert repr(layer).endswith("ramp=8, rate=0.1)") and train(net, trainer) == [0.1]
+    with pytest.raises(ValueError, match="schedule or ramp"):
+        layer.schedule = LinearSchedule(2)
+    layer.ramp, layer.schedule = None, LinearSchedule(2)
+    layer.ramp = None
+    assert train(net, trainer) == [0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ramp": -1}, "ramp must be an integer .* got -1"),
+        ({"ramp": 0.5}, "ramp must be an integer .* got 0.5"),
+        ({"ramp": True}, "ramp must be an integer .* got True"),
+        ({"ramp": 0, "schedule": LinearSchedule(2)}, "schedule=Linear.* and ramp=0"),
+        ({"ramp": 5, "count": 1}, "ramp=5 and count=1"),
+    ],
+)
+def test_a_bad_ramp_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        DropBlock(**options)
+
+
+def test_a_layer_in_a_functions_backward_does_not_block_the_next_step():
+    class Recomputed(autograd.Function):
+        def forward(self, x):
+            return x + 0
+
+        def backward(self, head):
+            return layer(head)
+
+    layer = probe(mode="always")
+    net = build(probe())
+    net.dropblock = layer
+    trainer = trainer_for(net)
+    for _ in range(20):
+        with autograd.record():
+            y = Recomputed()(net[1](net[0](mx.nd.ones(SHAPE))))
+        y.backward()
+        trainer.step(1)
+    assert rates_of([y]) == [0.4]
+
+
+@pytest.mark.one_path
+def test_its_patches_come_with_the_first_ramp():
+    printed = run_script("""
+        def patched():
+            return mx.mod.Module.forward, mx.gluon.Trainer._update, mx.executor.Executor.forward
+        before = patched()
+        mxnet_dropblock.DropBlock()
+        print(patched() == before)
+        mxnet_dropblock.DropBlock(ramp=5)
+        print(set(patched()).isdisjoint(before))
+    """)
+    assert printed.split() == ["True", "True"]
