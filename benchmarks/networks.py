@@ -33,6 +33,7 @@ from timing import NETWORK_ROUND_SECONDS, SLOW_ROUNDS, Contestant, Timings, race
 from workloads import NETWORKS, Network, all_networks
 
 STATIC = {"static_alloc": True, "static_shape": True}
+RAMP = 10**7  # near its end, each update still changes the rate
 SIDE_BY_SIDE = 4  # copies of a pattern in one graph, so that no tensor is still cached
 
 
@@ -50,21 +51,21 @@ class Patterns(gluon.HybridBlock):
         return [F.Activation(self.layer(a) + self.layer(b), "relu") for a, b in pairs]
 
 
-def make_net(work: Network, schedule: Any) -> Any:
-    """With DropBlock if there is a schedule. A ResNet is without its dense layer."""
-    options = {"p": 0.1, "block_size": work.block_size, "schedule": schedule}
+def make_net(work: Network, **rise: Any) -> Any:
+    """With DropBlock if given a schedule or a ramp. A ResNet is without its dense layer."""
+    options = {"p": 0.1, "block_size": work.block_size, **rise}
     if work.group == "pattern":
-        return fuse_dropblock(Patterns(DropBlock(**options) if schedule else lambda x: x))
+        return fuse_dropblock(Patterns(DropBlock(**options) if rise else lambda x: x))
     if work.label in NETWORKS:
         net = gluon.model_zoo.vision.get_model(NETWORKS[work.label], thumbnail=work.shape[2] < 64)
-        if schedule:
-            add_dropblock(net, **options)
+        if rise:
+            add_dropblock(net, recipe="paper", **options)
         return net.features
     net = gluon.nn.HybridSequential()
     for _ in range(8):
         net.add(
             gluon.nn.Conv2D(work.shape[1], 3, padding=1),
-            *([DropBlock(**options)] if schedule else []),
+            *([DropBlock(**options)] if rise else []),
         )
     return net
 
@@ -87,10 +88,14 @@ def steps_of(
     work: Network, variant: str, inputs: list[Any]
 ) -> tuple[dict[str, Callable[[], object]], Any]:
     """A function for each kind of step, and the net that they run."""
-    schedule = None if variant in ("plain", "control") else moving_schedule()
-    net = make_net(work, schedule)
+    schedule = None if variant in ("plain", "control", "ramp") else moving_schedule()
+    rise = {"schedule": schedule} if schedule else {"ramp": RAMP} if variant == "ramp" else {}
+    net = make_net(work, **rise)
     net.cast(work.dtype)
     net.initialize(mx.init.Xavier())
+    # Only its count moves, since no variant's step updates the weights.
+    optimizer = mx.optimizer.SGD(begin_num_update=RAMP - RAMP // 100)
+    gluon.Trainer(net.collect_params(), optimizer)
     if variant == "GluonCV":
         with_gluoncv(net, inputs[0], gluoncv_dropblock(work.dtype))
     net.hybridize(**STATIC)
@@ -103,6 +108,7 @@ def steps_of(
     def train() -> None:
         if schedule:
             schedule.step()
+        optimizer.num_update += 1
         with autograd.record():
             outputs = net(*inputs)
         autograd.backward(outputs, heads)
@@ -129,6 +135,7 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
     for x in inputs if work.group == "pattern" else ():
         x.attach_grad()
     variants = ["plain", "ours", "control", "unfused"]
+    variants += ["ramp"] * (work.label in NETWORKS)
     variants += ["GluonCV"] * (work.has_peers and bool(gluoncv_dropblock(work.dtype)))
     made = {variant: steps_of(work, variant, inputs) for variant in variants}
     timings: Timings = {}
@@ -139,7 +146,8 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
             if kind in sweeps
         }
         timings.update(race(entered, mx.nd.waitall, NETWORK_ROUND_SECONDS, work.rounds))
-    check(work, made["ours"][1])
+    for variant in {"ours", "ramp"} & made.keys():
+        check(work, made[variant][1])
     planned = ("plain", "ours") if "ResNet-50" in work.label else ()
     return timings, {name: planned_megabytes(work, made[name][1]) for name in planned}
 

@@ -30,7 +30,9 @@ def over_plain(row: Row, variant: str, kind: str) -> float | None:
 def section(setting: str, run: dict[str, Any]) -> str:
     variants = ["ours", "control", "unfused"]
     variants += [
-        name for name in PEERS if any(over_plain(row, name, "training") for row in run["rows"])
+        name
+        for name in ("ramp", *PEERS)
+        if any(over_plain(row, name, "training") for row in run["rows"])
     ]
     lines = []
     for row in run["rows"]:

@@ -69,7 +69,7 @@ INPUTS = {
 }
 INTRODUCTION = """# Nets that have been tried
 
-Each got `add_dropblock(net)` with no further argument, and random weights. `make zoo` writes this
+Each got `add_dropblock(net, recipe="paper")`, and random weights. `make zoo` writes this
 page. It checks for each net on the CPU, both eagerly and hybridized, that
 
 - it predicts as it did before, or for an R-CNN with a feature pyramid, gives the same pyramid;
@@ -167,7 +167,7 @@ def examine(zoo: str, name: str, folder: str) -> Row:
     expected = {hybridize: predict(net, x, hybridize) for hybridize in (False, True)}
 
     marked = [row.split()[0] for row in dropblock_places(net).splitlines() if "* stage" in row]
-    layers = add_dropblock(net)
+    layers = add_dropblock(net, recipe="paper")
     assert len(marked) == len(layers), f"{len(marked)} places are marked, for {len(layers)} layers"
     for hybridize in (False, True):
         net.load_parameters(weights)

@@ -39,6 +39,17 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", type=device, default=devices[-1], help="cpu or gpu")
 
 
+def add_settings_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--p", type=float, help="the fraction dropped; default: the recipe's")
+    parser.add_argument("--block-size", type=int, help="default: the recipe's")
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, float]:
+    """Those that are to replace the recipe's."""
+    settings = {"p": args.p, "block_size": args.block_size}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
 def make_trainer(net: mx.gluon.Block, steps: int, learning_rate: float) -> mx.gluon.Trainer:
     rates = mx.lr_scheduler.CosineScheduler(steps, base_lr=learning_rate)
     settings = {"learning_rate": learning_rate, "lr_scheduler": rates}

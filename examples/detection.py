@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from mxnet_dropblock import LinearSchedule, add_dropblock, describe_dropblock
+from mxnet_dropblock import add_dropblock, describe_dropblock
 
 import gluoncv
 import mxnet as mx
@@ -49,9 +49,8 @@ def scatter(digits: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarr
     return canvases, np.hstack([corners, corners + DIGIT])[:, None]
 
 
-def train(net: Any, schedule: LinearSchedule, split: images.Split, steps: int, ctx: Any) -> None:
+def train(net: Any, split: images.Split, steps: int, ctx: Any) -> None:
     trainer, random = make_trainer(net, steps, 5e-3), np.random.RandomState(0)
-    schedule.follow(trainer)
     targets_for = SSDTargetGenerator(negative_mining_ratio=-1)
     box_loss = gluoncv.loss.SSDMultiBoxLoss()
     net.hybridize(static_alloc=True)
@@ -89,16 +88,17 @@ def main() -> None:
     args = parser.parse_args()
 
     mx.random.seed(0)
-    net, schedule = build_net(), LinearSchedule(args.steps)
+    net = build_net()
     try:
         training, test = images.load("digits")
-        add_dropblock(net, args.p, 3, schedule)
-        add_dropblock(net, args.p, 2, schedule, after="*expand_*relu*")
+        add_dropblock(net, args.p, recipe="auto", ramp=args.steps)
+        # SSD's extra layers merge no maps, so recipe="neck" does not fit them.
+        add_dropblock(net, args.p, 2, ramp=args.steps, after="*expand_*relu*")
     except (images.DataError, ValueError) as error:
         parser.error(str(error))
     net.initialize(ctx=args.device)
 
-    train(net, schedule, training, args.steps, args.device)
+    train(net, training, args.steps, args.device)
     print(describe_dropblock(net))
     print(f"found {share_found(net, test, args.device):.1%} of {len(test.labels)} test digits")
 

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 
-from mxnet_dropblock import DropBlock, LinearSchedule  # a server or scheduler stays in this import
+from mxnet_dropblock import add_dropblock  # a server or scheduler stays in this import
 
 import mxnet as mx
 import numpy as np
@@ -34,16 +34,14 @@ def digest(*arrays: mx.nd.NDArray) -> str:
 def work(steps: int, ctx: mx.Context) -> None:
     mx.random.seed(0)
     kvstore = mx.kv.create("dist_sync")
-    schedule = LinearSchedule(steps)
     net = nn.HybridSequential()
-    net.add(nn.Conv2D(16, 3, activation="relu"), DropBlock(0.1, 4, schedule=schedule))
-    net.add(nn.Conv2D(32, 3, 2, activation="relu"), DropBlock(0.1, 3, schedule=schedule, seed=1))
+    net.add(nn.Conv2D(16, 3, activation="relu"), nn.Conv2D(32, 3, 2, activation="relu"))
     net.add(nn.Dense(10))
+    layers = add_dropblock(net, recipe="auto", ramp=steps, seed=1)
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)
     settings = {"learning_rate": 0.05, "momentum": 0.9}
     trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore)
-    schedule.follow(trainer)
 
     training, test = images.load("digits")
     shard = np.arange(kvstore.rank, len(training.labels), kvstore.num_workers)
@@ -57,12 +55,13 @@ def work(steps: int, ctx: mx.Context) -> None:
         trainer.step(BATCH_SIZE * kvstore.num_workers)
 
     with autograd.train_mode():
-        masks = [digest(net[i](mx.nd.ones((4, 16, 14, 14), ctx))) for i in (1, 3)]
+        masks = [digest(layer(mx.nd.ones((4, 16, 14, 14), ctx))) for layer in layers]
     weights = digest(*(p.data() for p in net.collect_params(".*weight|.*bias").values()))
     # One write, so that the workers' lines do not mix.
     sys.stdout.write(
         f"worker {kvstore.rank}: accuracy {common.accuracy(net, test, ctx):.1%}, "
-        f"position {schedule.position}, weights {weights}, next masks {' '.join(masks)}\n"
+        f"risen to {layers[-1].rate / layers[-1].p:.0%}, weights {weights}, "
+        f"next masks {' '.join(masks)}\n"
     )
 
 

@@ -9,20 +9,21 @@ import argparse
 import json
 from typing import Any
 
-from mxnet_dropblock import (
-    LinearSchedule,
-    ScheduleHandler,
-    describe_dropblock,
-    insert_dropblock,
-    strip_dropblock,
-)
+from mxnet_dropblock import describe_dropblock, insert_dropblock, strip_dropblock
 
 import mxnet as mx
 import numpy as np
 from tqdm import tqdm
 
 import images
-from common import add_device_option, new_file, positive, to_input
+from common import (
+    add_device_option,
+    add_settings_options,
+    given_settings,
+    new_file,
+    positive,
+    to_input,
+)
 
 BATCH_SIZE = 32
 HEAD = "finetuned_classifier"
@@ -76,8 +77,7 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser.add_argument("--images", type=positive, default=2000, help="the most to use of a split")
     parser.add_argument("--epochs", type=positive, default=3)
     parser.add_argument("--learning-rate", type=float, default=1e-3)
-    parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
-    parser.add_argument("--block-size", type=int, default=3)
+    add_settings_options(parser)
     parser.add_argument("--output", type=new_file, default="finetuned", help="the files' prefix")
     add_device_option(parser)
     return parser, parser.parse_args()
@@ -93,12 +93,13 @@ def main() -> None:
             for pixels, labels in images.load(args.data)
         ]
         steps = args.epochs * -(-len(splits[0].labels) // BATCH_SIZE)
-        schedule, classes = LinearSchedule(steps), int(splits[0].labels.max()) + 1
+        classes = int(splits[0].labels.max()) + 1
 
         features = features_of(mx.sym.load(args.symbol), args.features)
         scores = mx.sym.FullyConnected(features, num_hidden=classes, name=HEAD)
         symbol = mx.sym.SoftmaxOutput(scores, name="softmax")
-        symbol = insert_dropblock(symbol, args.p, args.block_size, schedule, after=args.after)
+        settings = {**given_settings(args), "after": args.after}
+        symbol = insert_dropblock(symbol, recipe="auto", ramp=steps, **settings)
 
         name = symbol.list_arguments()[0]
         training, test = (batches(each, args.shape, name, each is splits[0]) for each in splits)
@@ -115,9 +116,9 @@ def main() -> None:
             aux_params=states,
             optimizer="adam",
             optimizer_params={"learning_rate": args.learning_rate},
-            batch_end_callback=[ScheduleHandler(schedule), lambda _: bar.update()],
+            batch_end_callback=lambda _: bar.update(),
         )
-    print(describe_dropblock(symbol))
+    print(describe_dropblock(module))
     guesses = module.predict(test).asnumpy().argmax(1)
     print(f"test accuracy: {np.mean(guesses == splits[1].labels):.2%} on {len(guesses)} images")
     prefix = str(args.output)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from mxnet_dropblock import DropBlock, LinearSchedule
+from mxnet_dropblock import DropBlock, add_dropblock
 
 import mxnet as mx
 import numpy as np
@@ -37,12 +37,12 @@ def convolution(
 
 
 class PyramidNet(gluon.HybridBlock):
-    def __init__(self, p: float, schedule: LinearSchedule) -> None:
+    def __init__(self, p: float, ramp: int) -> None:
         super().__init__()
         self.trunk, self.levels, self.head = (nn.HybridSequential() for _ in range(3))
         self.trunk.add(convolution(16), convolution(32, stride=2), convolution(32, dilation=2))
         self.levels.add(*(convolution(16, 1) for _ in BINS))
-        self.drop = DropBlock(p, 3, schedule=schedule)
+        self.drop = DropBlock(p, 3, ramp=ramp)
         self.head.add(convolution(48, dilation=2), self.drop, nn.Conv2D(BACKGROUND + 1, 1))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -80,12 +80,11 @@ def main() -> None:
     mx.random.seed(0)
     np.random.seed(0)
     training, test = images.load("digits")
-    schedule = LinearSchedule(args.steps)
-    net = PyramidNet(0.1, schedule)
+    net = PyramidNet(0.1, args.steps)
+    add_dropblock(net.trunk, recipe="auto", ramp=args.steps)
     net.initialize(mx.init.Xavier(), args.device)
     net.hybridize(static_alloc=True)
     trainer = common.make_trainer(net, args.steps, 0.01)
-    schedule.follow(trainer)
     cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss(axis=1)
     for step in trange(args.steps, unit="batch"):
         canvases, classes = scenes(training, TRAINING_SIZES[step % len(TRAINING_SIZES)], BATCH_SIZE)

@@ -1,6 +1,7 @@
 """Train a small hybridized CNN with DropBlock, and save a picture of the blocks that it drops.
 
-The rate rises on a schedule. With --checkpoint, a run that was stopped carries on.
+One line adds the layers, and their rate rises by itself. With --checkpoint, a run that was stopped
+carries on.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import argparse
 from pathlib import Path
 from typing import Any, Iterator
 
-from mxnet_dropblock import DropBlock, LinearSchedule, describe_dropblock, load_state, save_state
+from mxnet_dropblock import add_dropblock, describe_dropblock, dropblock_layers
 
 import mxnet as mx
 import numpy as np
@@ -19,38 +20,52 @@ from mxnet.gluon import nn
 from tqdm import tqdm
 
 import images
-from common import accuracy, add_device_option, make_trainer, new_file, positive, to_input
+from common import (
+    accuracy,
+    add_device_option,
+    add_settings_options,
+    given_settings,
+    make_trainer,
+    new_file,
+    positive,
+    to_input,
+)
 
 BATCH_SIZE = 64
 LEARNING_RATE = 2e-3
 
 
 def convolutions(*widths: int) -> nn.HybridSequential:
+    """With a ReLU between each two."""
     stage = nn.HybridSequential()
     for width in widths:
-        stage.add(nn.Conv2D(width, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"))
+        if len(stage):
+            stage.add(nn.Activation("relu"))
+        stage.add(nn.Conv2D(width, 3, padding=1), nn.BatchNorm())
     return stage
 
 
-def build_net(classes: int, seed: int = 0, **dropblock: Any) -> nn.HybridSequential:
+def build_net(classes: int) -> nn.HybridSequential:
     net = nn.HybridSequential()
-    net.add(convolutions(16, 32), DropBlock(seed=2 * seed, **dropblock), nn.MaxPool2D())
-    net.add(convolutions(64), DropBlock(seed=2 * seed + 1, **dropblock), nn.MaxPool2D())
+    net.add(convolutions(16, 32), nn.Activation("relu"), nn.MaxPool2D())
+    net.add(convolutions(64), nn.Activation("relu"), nn.MaxPool2D())
     net.add(nn.Dense(classes))
     return net
+
+
+def steps_in_an_epoch(split: images.Split) -> int:
+    return max(len(split.labels) // BATCH_SIZE, 1)
 
 
 def save_checkpoint(folder: Path, net: gluon.Block, trainer: gluon.Trainer) -> None:
     folder.mkdir(exist_ok=True)
     net.save_parameters(str(folder / "net.params"))
     trainer.save_states(str(folder / "trainer.states"))
-    save_state(net, folder / "dropblock.json")
 
 
 def load_checkpoint(folder: Path, net: gluon.Block, trainer: gluon.Trainer) -> None:
     net.load_parameters(str(folder / "net.params"))
     trainer.load_states(str(folder / "trainer.states"))
-    load_state(net, folder / "dropblock.json")
 
 
 def train_an_epoch(
@@ -76,34 +91,34 @@ def train(
     checkpoint: Path | None = None,
     stop_after: int | None = None,
 ) -> None:
-    steps = max(len(split.labels) // BATCH_SIZE, 1)  # in an epoch
+    steps, last_layer = steps_in_an_epoch(split), dropblock_layers(net)[-1]
     trainer = make_trainer(net, epochs * steps, LEARNING_RATE)
-    schedule = LinearSchedule(epochs * steps)
-    net[1].schedule = net[4].schedule = schedule
-    schedule.follow(trainer)
-    if checkpoint and (checkpoint / "dropblock.json").exists():
+    if checkpoint and (checkpoint / "trainer.states").exists():
         load_checkpoint(checkpoint, net, trainer)
-        print(f"resuming after epoch {schedule.position // steps}")
+        print(f"resuming after epoch {trainer.optimizer.num_update // steps}")
 
-    left = range(schedule.position // steps, min(stop_after or epochs, epochs))
+    left = range(trainer.optimizer.num_update // steps, min(stop_after or epochs, epochs))
     with tqdm(total=len(left) * steps, desc=f"training on {ctx}", unit="batch") as bar:
         for epoch in left:
-            order = np.random.RandomState([seed, epoch]).permutation(len(split.labels))
+            # A resumed run then sees the same batches and masks.
+            random = np.random.RandomState([seed, epoch])
+            order = random.permutation(len(split.labels))
+            mx.random.seed(int(random.randint(2**31)))
             batches = np.split(order[: steps * BATCH_SIZE], steps)
             for loss in train_an_epoch(net, trainer, split, batches, ctx):
-                bar.set_postfix(loss=f"{loss:.3f}", rate=f"{net[1].rate:.3f}", refresh=False)
+                bar.set_postfix(loss=f"{loss:.3f}", rate=f"{last_layer.rate:.3f}", refresh=False)
                 bar.update()
             if checkpoint:
                 save_checkpoint(checkpoint, net, trainer)
 
 
 def save_picture(net: nn.HybridSequential, x: mx.nd.NDArray, path: Path) -> None:
-    """Draw each image, then its first feature maps with the cells that the layer drops in red."""
-    features = net[0](x)
+    """Draw each image, then some feature maps with the cells that the last layer drops in red."""
+    features, layer = net[:5](x), dropblock_layers(net)[-1]
     with autograd.train_mode():
-        dropped = net[1](mx.nd.ones_like(features)).asnumpy() == 0
+        dropped = layer(mx.nd.ones_like(features)).asnumpy() == 0
     figure = Figure(figsize=(9, 1.1 * len(x) + 0.5), layout="constrained")
-    figure.suptitle(f"Images, and their feature maps under DropBlock at rate {net[1].rate:g}")
+    figure.suptitle(f"Images, and their feature maps under DropBlock at rate {layer.rate:g}")
     rows = figure.subplots(len(x), 9, squeeze=False)
     for axes, image, maps, zeros in zip(rows, x.asnumpy(), features.asnumpy(), dropped):
         axes[0].imshow((image.transpose(1, 2, 0).squeeze() + 1) / 2, cmap="gray_r")
@@ -119,8 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="digits", help=images.SOURCES)
     parser.add_argument("--epochs", type=positive, help="default: 30 for the digits, otherwise 3")
-    parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
-    parser.add_argument("--block-size", type=int, default=4)
+    add_settings_options(parser)
     add_device_option(parser)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=new_file, default="dropped-blocks.png")
@@ -132,8 +146,9 @@ def main() -> None:
     mx.random.seed(args.seed)
     try:
         training, test = images.load(args.data)
-        classes = int(training.labels.max()) + 1
-        net = build_net(classes, args.seed, p=args.p, block_size=args.block_size)
+        net = build_net(int(training.labels.max()) + 1)
+        steps = args.epochs * steps_in_an_epoch(training)
+        add_dropblock(net, recipe="auto", ramp=steps, **given_settings(args))
     except (images.DataError, ValueError) as error:
         parser.error(str(error))
     ctx = args.device

@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-import mxnet_dropblock  # noqa: F401
+from mxnet_dropblock import add_dropblock
 
 import mxnet as mx
 import numpy as np
@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 import common
 import images
-from train import build_net, train
+from train import build_net, steps_in_an_epoch, train
 
 ANGLES = range(0, 91, 15)
 
@@ -75,8 +75,9 @@ def main() -> None:
     mx.random.seed(0)
     np.random.seed(0)
     training, test = images.load("digits")
+    net, steps = build_net(10), args.epochs * steps_in_an_epoch(training)
     # Scaled per sample, a prediction does not depend on the rest of its batch.
-    net = build_net(10, p=0.2, block_size=4, mode="always", normalize="sample")
+    add_dropblock(net, 0.2, recipe="auto", ramp=steps, mode="always", normalize="sample")
     net.initialize(mx.init.Xavier(), args.device)
     net.hybridize(static_alloc=True)
     train(net, training, args.epochs, args.device)

@@ -83,6 +83,15 @@ def test_each_call_sees_its_own_step_however_late_it_runs(ctx, hybridize):
     assert rates_of(outputs) == [0.004 * updates for updates in range(100)]
 
 
+def test_that_holds_with_several_of_mxnets_workers():
+    test = f"{__file__}::test_each_call_sees_its_own_step_however_late_it_runs"
+    options = "-k", "cpu", "-p", "no:cacheprovider"
+    printed = run_python(
+        "-m", "pytest", test, *options, environment={"MXNET_CPU_WORKER_NTHREADS": "4"}
+    )
+    assert "4 passed" in printed.stdout
+
+
 def test_a_ramp_trains_as_a_linear_schedule_does(hybridize):
     def weights(**rise):
         mx.random.seed(0)
@@ -335,6 +344,8 @@ if sys.argv[1] == "module":
 else:
     net, on_servers = build(probe()), sys.argv[1] == "servers"
     trainer = gluon.Trainer(net.collect_params(), "sgd", options, "dist_sync", None, on_servers)
+    # MXNet's first pull of the weights can otherwise return the first gradients.
+    trainer._init_kvstore(), trainer._init_params(), mx.nd.waitall()
     rates = train(net, trainer, 3)
 assert rates == [0.1, 0.2, 0.3], rates
 mx.nd.waitall()  # or MXNet may hang at exit

@@ -1,5 +1,6 @@
 """The examples, run as a user runs them."""
 
+import pickle
 import re
 
 import mxnet as mx
@@ -21,18 +22,19 @@ def test_learns_the_digits_and_resumes(ctx, tmp_path):
     def run(name, *options):
         folder = tmp_path / name
         options += "--epochs", 4, "--device", ctx.device_type, "--checkpoint", folder
-        return train(tmp_path, *options), (folder / "dropblock.json").read_text()
+        accuracy = train(tmp_path, *options)
+        return accuracy, pickle.loads((folder / "trainer.states").read_bytes())[1].num_update
 
     unbroken, stopped = run("unbroken"), run("broken", "--stop-after", 2)
-    accuracy, state = run("broken")
-    assert unbroken[0] > 94 and state == unbroken[1] != stopped[1]
+    accuracy, updates = run("broken")
+    assert unbroken[0] > 94 and updates == unbroken[1] != stopped[1]
     # cuDNN's convolutions do not repeat exactly.
     assert accuracy == pytest.approx(unbroken[0], abs=0 if ctx.device_type == "cpu" else 2)
 
 
 @pytest.mark.one_path
 def test_segmentation_on_several_sizes(ctx):
-    steps = 90 if ctx.device_type == "cpu" else 250  # a GPU's runs vary, so they need a margin
+    steps = 150 if ctx.device_type == "cpu" else 250  # a GPU's runs vary, so they need a margin
     command = ROOT / "examples/segmentation.py", "--steps", steps, "--device", ctx.device_type
     results = re.findall(
         r"(\d+x\d+): .* pixels, ([\d.]+)% of the digits", run_main(*command).stdout
@@ -64,7 +66,7 @@ def test_fine_tuning_a_symbol_file(ctx, tmp_path):
         return run_main(*command, "--epochs", 2, "--learning-rate", 0.01, *options).stdout
 
     printed = run("--shape", 3, 12, 12)
-    assert printed.count("_dropblock ") == 12
+    assert printed.count("_dropblock ") == 8
     assert float(re.search(r"test accuracy: ([\d.]+)%", printed).group(1)) > 60
     assert "Dropblock" not in (tmp_path / "tuned-symbol.json").read_text()
     with pytest.raises(AssertionError, match=r"error: .*params holds no \w+ of shape \(1,\)"):
@@ -76,5 +78,5 @@ def test_fine_tuning_a_symbol_file(ctx, tmp_path):
 def test_a_detector_learns_with_layers_in_its_backbone_and_neck():
     gluoncv_module("model_zoo")
     printed = run_main(ROOT / "examples/detection.py", "--steps", 120, "--device", "cpu").stdout
-    assert printed.count("_dropblock ") == 8 and printed.count("_expand_") == 2
+    assert printed.count("_dropblock ") == 6 and printed.count("_expand_") == 2
     assert float(re.search(r"found ([\d.]+)%", printed).group(1)) > 30  # chance is below 10
