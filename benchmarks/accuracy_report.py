@@ -1,4 +1,4 @@
-"""Turns accuracy.py's results into a table and curves. Run it on a saved JSON file to redraw."""
+"""Turns accuracy.py's results into tables and pictures. Run it on a saved JSON file to redraw."""
 
 from __future__ import annotations
 
@@ -52,12 +52,76 @@ def draw(runs: list[dict[str, Any]], path: Path) -> None:
     figure.savefig(path)
 
 
-def write(runs: list[dict[str, Any]], folder: Path) -> str:
-    """Write the curves, and return the table."""
-    draw(runs, folder / "accuracy.png")
-    return summary(runs)
+def cells_of(runs: list[dict[str, Any]]) -> dict[tuple[str, str], list[dict[str, Any]]]:
+    """The runs of each row and method, by seed. In each row, the plain net comes first."""
+    cells: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for run in sorted(
+        runs, key=lambda r: (r["protocol"]["row"], r["layers"] > 0, r["method"], r["seed"])
+    ):
+        cells.setdefault((run["protocol"]["row"], run["method"]), []).append(run)
+    return cells
+
+
+def last_of(runs: list[dict[str, Any]]) -> np.ndarray:
+    return np.array([100 * run["accuracies"][-1] for run in runs])
+
+
+def gains_of(runs: list[dict[str, Any]]) -> dict[tuple[str, str], np.ndarray]:
+    """Each seed's points above the mean of its row's plain nets, where the row has any."""
+    last = {key: last_of(cell) for key, cell in cells_of(runs).items()}
+    return {
+        (row, method): values - last[row, "nothing"].mean()
+        for (row, method), values in last.items()
+        if (row, "nothing") in last
+    }
+
+
+def comparison(runs: list[dict[str, Any]]) -> str:
+    gains = {key: f"{each.mean():+.2f}" for key, each in gains_of(runs).items()}
+    return table(
+        "At the last epoch",
+        "Accuracy in percent: the mean, and in brackets each seed's.",
+        ["row", "method", "layers", runs[0]["protocol"]["scored on"], "gain", "training"],
+        (
+            [
+                row,
+                f"`{method}`",
+                cell[0]["layers"],
+                mean_and_each(last_of(cell)),
+                gains.get((row, method), "") if cell[0]["layers"] else "",
+                f"{100 * np.mean([run['training_accuracy'] for run in cell]):.1f}",
+            ]
+            for (row, method), cell in cells_of(runs).items()
+        ),
+    )
+
+
+def draw_gains(gains: dict[tuple[str, str], np.ndarray], path: Path) -> None:
+    figure = Figure(figsize=(8, 1 + 0.2 * len(gains)), layout="constrained")
+    axis, rows = figure.subplots(), list(dict.fromkeys(row for row, _ in gains))
+    for y, ((row, _), values) in enumerate(gains.items()):
+        axis.plot(values, [y] * len(values), "o-", color=f"C{rows.index(row)}", markersize=4)
+    axis.set_yticks(range(len(gains)), [f"{row}: {method}" for row, method in gains])
+    axis.set(xlabel="points above no regularizer, for each seed", ylim=(len(gains), -1))
+    axis.axvline(0, color="gray", linewidth=1)
+    axis.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
+def write(source: Path) -> str:
+    """Write the pictures beside the results, and return the tables."""
+    runs = json.loads(source.read_text())
+    curves = [run for run in runs if len(run["accuracies"]) > 1]
+    finished = [run for run in runs if run.get("training_accuracy") is not None]
+    tables = []
+    if curves:
+        draw(curves, source.with_suffix(".png"))
+        tables.append(summary(curves))
+    if finished:
+        draw_gains(gains_of(finished), source.with_name(f"{source.stem}-gains.png"))
+        tables.append(comparison(finished))
+    return "".join(tables) or "No run has reached its last epoch."
 
 
 if __name__ == "__main__":
-    source = Path(sys.argv[1])
-    print(write(json.loads(source.read_text()), source.parent))
+    print(write(Path(sys.argv[1])))

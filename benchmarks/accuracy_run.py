@@ -1,59 +1,24 @@
-"""One run of the accuracy study: a pre-activation ResNet-56, its training step, its checkpoints."""
+"""One run of the accuracy study: a net, its training step and its checkpoints."""
 
 from __future__ import annotations
 
 import json
+import math
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Iterable
+from urllib.parse import quote_plus
 
-from mxnet_dropblock import LinearSchedule, add_dropblock, load_state, save_state
+from mxnet_dropblock import add_dropblock, load_state, save_state
 
 import mxnet as mx
 import numpy as np
-from mxnet.gluon import nn
+from accuracy_nets import load_timm_weights
+from accuracy_plan import ROWS, keywords_of
 
-BATCH_SIZE = 128
-# All stand in the same places, and rise to their rates over the whole run.
-METHODS: dict[str, dict[str, Any]] = {
-    "nothing": {},
-    "Dropout": {"p": 0.2, "block_size": 1, "normalize": "expected"},
-    "SpatialDropout": {"p": 0.09, "axes": (2, 3), "normalize": "expected"},
-    "DropBlock": {"p": 0.09, "block_size": 6, "calibrate": False},
-}
-
-
-def convolution(width: int, size: int = 3, stride: int = 1) -> nn.Conv2D:
-    return nn.Conv2D(width, size, stride, size // 2, use_bias=False)
-
-
-class Unit(nn.HybridBlock):
-    """Unlike the model zoo's unit, its projection takes the input as it comes."""
-
-    def __init__(self, width: int, stride: int) -> None:
-        super().__init__()
-        self.branch = nn.HybridSequential()
-        for each in (convolution(width, 3, stride), convolution(width)):
-            self.branch.add(nn.BatchNorm(), nn.Activation("relu"), each)
-        self.projection = convolution(width, 1, stride) if stride > 1 else None
-
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.branch(x) + (x if self.projection is None else self.projection(x))
-
-
-def resnet(depth: int, classes: int) -> nn.HybridSequential:
-    """Its blocks 1 to 3 are the stages."""
-    net = nn.HybridSequential()
-    net.add(convolution(16))
-    for width, stride in ((16, 1), (32, 2), (64, 2)):
-        stage = nn.HybridSequential()
-        stage.add(Unit(width, stride), *(Unit(width, 1) for _ in range((depth - 2) // 6 - 1)))
-        net.add(stage)
-    classifier = nn.Dense(classes, weight_initializer=mx.init.Uniform(64**-0.5))
-    net.add(nn.BatchNorm(), nn.Activation("relu"), nn.GlobalAvgPool2D(), classifier)
-    return net
+RESULTS = ("method", "seed", "protocol", "layers", "epochs_done", "accuracies", "training_accuracy")
 
 
 def views(flat: Any, parameters: list[Any]) -> list[Any]:
@@ -70,22 +35,40 @@ class Run:
     """
 
     def __init__(
-        self, method: str, seed: int, protocol: dict[str, int], output: Path, ctx: mx.Context
+        self,
+        method: str,
+        seed: int,
+        protocol: dict[str, Any],
+        output: Path,
+        ctx: mx.Context,
+        pretrained: Path | None = None,
     ) -> None:
         self.method, self.seed, self.protocol = method, seed, protocol
-        self.folder = output / f"{method}-{seed}"
-        self.accuracies: list[float] = []  # on the test images, after each epoch
+        self.row = ROWS[protocol["row"]]
+        self.folder = output / protocol["row"] / f"{quote_plus(method, '=,')}-{seed}"
+        self.epochs_done = 0
+        self.accuracies: list[float] = []  # on held-out images, after each epoch that is scored
+        self.training_accuracy: float | None = None  # after the last epoch
 
-        self.net = resnet(protocol["depth"], protocol["classes"])
+        self.net = self.row.net(protocol["classes"])
         mx.random.seed(seed)
         self.net.initialize(mx.init.Xavier("gaussian", "out", 2), ctx)
-        self.net(mx.nd.zeros((1, 3, 32, 32), ctx))
-        self.schedule = LinearSchedule(protocol["epochs"] * protocol["steps"])
-        if METHODS[method]:
-            places = [unit.branch[index] for unit in self.net[3] for index in (2, 5)]
-            options = {**METHODS[method], "schedule": self.schedule, "seed": seed}
-            add_dropblock(self.net, after=places, **options)
+        self.net(mx.nd.zeros((1, 3, self.row.side, self.row.side), ctx))
+        if self.row.is_pretrained:
+            load_timm_weights(self.net, pretrained)
+        keywords = keywords_of(method)
+        steps = math.ceil(keywords.pop("rise", 1) * protocol["epochs"] * protocol["steps"])
+        try:
+            # Without a seed, threads would repeat each other's masks, and a resumed run its own.
+            options = {"ramp": steps, "seed": seed}
+            self.layers = len(add_dropblock(self.net, **keywords, **options)) if keywords else 0
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"--methods {method!r} in the row {protocol['row']}: {error}"
+            ) from None
         self.net.hybridize()
+        options = {"momentum": 0.9, "wd": self.row.weight_decay}
+        self.trainer = mx.gluon.Trainer(self.net.collect_params(), "sgd", options)
 
         self.trained = [p for p in self.net.collect_params().values() if p.grad_req != "null"]
         self.weights = mx.nd.zeros(sum(each.data().size for each in self.trained), ctx)
@@ -120,9 +103,9 @@ class Run:
             )
             loss = mx.nd.SoftmaxOutput(scores, labels, normalization="batch")
         loss.backward()
-        arrays = self.weights, self.gradients, self.momenta
-        mx.nd.sgd_mom_update(*arrays, lr=learning_rate, momentum=0.9, wd=5e-4, out=self.weights)
-        self.schedule.step()
+        self.trainer.set_learning_rate(learning_rate)
+        # This also counts the step, for the ramp.
+        self.trainer.optimizer.update(0, self.weights, self.gradients, self.momenta)
 
     def train_epoch(self, steps: Iterable[tuple[Any, Any, float]]) -> None:
         """Call it in the run's thread. Between epochs, the net holds the weights."""
@@ -132,10 +115,10 @@ class Run:
             self.step(*arguments)
         for each, view in zip(self.trained, self.views):
             view.copyto(each.data())
+        self.epochs_done += 1
 
     def results(self) -> dict[str, Any]:
-        fields = ("method", "seed", "protocol", "accuracies")
-        return {name: getattr(self, name) for name in fields}
+        return {name: getattr(self, name) for name in RESULTS}
 
     def checkpoints(self) -> list[Path]:
         """The newest comes last."""
@@ -149,7 +132,7 @@ class Run:
         mx.nd.save(str(partial / "momenta.params"), self.momenta)
         save_state(self.net, partial / "dropblock.json")
         (partial / "results.json").write_text(json.dumps(self.results()))
-        partial.rename(self.folder / f"epoch-{len(self.accuracies)}")
+        partial.rename(self.folder / f"epoch-{self.epochs_done}")
         for path in earlier:
             shutil.rmtree(path)
 
@@ -162,7 +145,9 @@ class Run:
                     f"{path} was trained with {saved['protocol']}, not {self.protocol}: "
                     "give another --output"
                 )
-            self.accuracies = saved["accuracies"]
+            vars(self).update(saved)
+            optimizer, steps = self.trainer.optimizer, self.epochs_done * self.protocol["steps"]
+            optimizer.begin_num_update = optimizer.num_update = steps
             self.net.load_parameters(str(path / "net.params"))
             mx.nd.load(str(path / "momenta.params"))[0].copyto(self.momenta)
             load_state(self.net, path / "dropblock.json")
