@@ -233,6 +233,7 @@ setup(
         "dev": [
             "build",
             "clang-format==19.1.7",
+            "gluoncv2==0.0.64",  # a zoo of many more kinds of net
             "hypothesis",
             "mypy",
             "portalocker",  # all that GluonCV needs beside the examples' packages

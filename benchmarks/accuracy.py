@@ -21,14 +21,14 @@ os.environ.setdefault("MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN", "1000")
 
 import mxnet_dropblock  # noqa: F401
 
-import accuracy_data as data
 import mxnet as mx
-from accuracy_plan import BATCH_SIZE, METHODS, ROWS, USUAL_ROWS, keywords_of, learning_rate_share
 from tqdm import tqdm
 
+import accuracy_data as data
 import accuracy_report
 import common
 import images
+from accuracy_plan import BATCH_SIZE, METHODS, ROWS, USUAL_ROWS, keywords_of, learning_rate_share
 from accuracy_run import Run
 
 CHECKPOINT_EPOCHS = 20

@@ -9,8 +9,8 @@ import mxnet_dropblock  # noqa: F401
 
 import mxnet as mx
 import numpy as np
-from accuracy_plan import BATCH_SIZE
 
+from accuracy_plan import BATCH_SIZE
 from images import Split
 
 MEAN = np.float32([0.4914, 0.4822, 0.4465]).reshape(3, 1, 1)

@@ -15,6 +15,7 @@ from mxnet_dropblock import add_dropblock, load_state, save_state
 
 import mxnet as mx
 import numpy as np
+
 from accuracy_nets import load_timm_weights
 from accuracy_plan import ROWS, keywords_of
 

@@ -1,4 +1,4 @@
-"""Put DropBlock into the nets of MXNet's and GluonCV's model zoos, check each, and write zoo.md.
+"""Put DropBlock into the nets of three model zoos, check each, and write zoo.md.
 
 A net that fails a check is listed with the cause, and the exit status is then 1.
 """
@@ -18,7 +18,10 @@ from typing import Any, Callable, NamedTuple
 
 from mxnet_dropblock import add_dropblock, dropblock_places, remove_dropblock
 from mxnet_dropblock._graph import fusing
+from mxnet_dropblock._graph.coverage import Coverage, leading_to
 from mxnet_dropblock._graph.graph import Graph
+from mxnet_dropblock._networks import defaults
+from mxnet_dropblock._networks.surveying import Survey
 
 import gluoncv
 import mxnet as mx
@@ -26,47 +29,8 @@ import numpy as np
 from mxnet import autograd, gluon
 from tqdm import tqdm
 
-MXNET = """
-    alexnet densenet121 densenet161 densenet169 densenet201 inceptionv3 mobilenet0.25 mobilenet0.5
-    mobilenet0.75 mobilenet1.0 mobilenetv2_0.25 mobilenetv2_0.5 mobilenetv2_0.75 mobilenetv2_1.0
-    resnet18_v1 resnet34_v1 resnet50_v1 resnet101_v1 resnet152_v1 resnet18_v2 resnet34_v2
-    resnet50_v2 resnet101_v2 resnet152_v2 squeezenet1.0 squeezenet1.1 vgg11 vgg11_bn vgg13 vgg13_bn
-    vgg16 vgg16_bn vgg19 vgg19_bn
-"""
-# One of each architecture. The others differ in depth, width or classes.
-GLUONCV = """
-    resnet18_v1b resnet50_v1d se_resnet18_v1 se_resnet50_v2 cifar_resnet20_v1 cifar_resnet20_v2
-    cifar_wideresnet16_10 cifar_resnext29_32x4d resnext50_32x4d se_resnext50_32x4d senet_154
-    resnest14 resnest50 hrnet_w18_small_v1_c hrnet_w18_c darknet53 dla34 googlenet xception
-    mobilenetv3_small shufflenet_v1 shufflenet_v2 nasnet_4_1056 residualattentionnet56
-    c3d_kinetics400 p3d_resnet50_kinetics400 r2plus1d_resnet18_kinetics400
-    i3d_resnet50_v1_kinetics400 i3d_nl5_resnet50_v1_kinetics400 i3d_inceptionv1_kinetics400
-    slowfast_4x16_resnet50_kinetics400
-    ssd_300_vgg16_atrous_voc ssd_512_resnet18_v1_voc ssd_512_resnet50_v1_voc
-    ssd_300_mobilenet0.25_voc ssd_300_resnet34_v1b_voc yolo3_darknet53_voc yolo3_mobilenet0.25_voc
-    faster_rcnn_resnet50_v1b_voc faster_rcnn_fpn_resnet50_v1b_coco mask_rcnn_resnet18_v1b_coco
-    mask_rcnn_fpn_resnet18_v1b_coco center_net_resnet18_v1b_voc
-    fcn_resnet50_voc deeplab_resnet50_ade fastscnn_citys hrnet_w18_small_v1_s
-    simple_pose_resnet18_v1b
-"""
-# The first pattern that a net's name holds gives its input, as small as the net allows.
-INPUTS = {
-    "cifar": (3, 32, 32),
-    "c3d": (3, 16, 112, 112),
-    "p3d|r2plus1d": (3, 16, 64, 64),
-    "i3d_inception": (3, 16, 224, 224),
-    "i3d": (3, 8, 64, 64),
-    "slowfast": (3, 36, 64, 64),
-    "inceptionv3|xception": (3, 299, 299),
-    "ssd": (3, 300, 300),
-    "fcn|deeplab|fastscnn|rcnn": (3, 256, 256),
-    "alexnet|densenet|squeezenet|resnest50|googlenet|nasnet|attention|shufflenet|dla": (
-        3,
-        224,
-        224,
-    ),
-    "": (3, 64, 64),
-}
+from zoo_nets import build, input_shape, labels_for, names_by_zoo
+
 INTRODUCTION = """# Nets that have been tried
 
 Each got `add_dropblock(net, recipe="paper")`, and random weights. `make zoo` writes this
@@ -75,6 +39,14 @@ page. It checks for each net on the CPU, both eagerly and hybridized, that
 - it predicts as it did before, or for an R-CNN with a feature pyramid, gives the same pyramid;
 - parameters and a Trainer's states load from the plain net, and back into it;
 - in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
+
+[gluoncv2](https://github.com/osmr/imgclsmob) gives one net for each of its families of nets for
+images. Those get a lighter check, eagerly: they predict as before, and in training every layer
+draws a mask on a map of more than one cell.
+
+*Covered* is the share of the convolutions in the last two stages that lie in a unit with layers,
+or have a layer behind their activation. Where it is under 100% with no warning, the rest mostly
+lie [between units](../places.md#the-default-places).
 
 *Fused* counts the layers that run [in one pass](../fusing.md) with a ReLU or an addition.
 Most others follow another activation, or lead into a squeeze-and-excitation. *First* and *last* are
@@ -87,29 +59,11 @@ with or without DropBlock.
 
 class Row(NamedTuple):
     layers: int
-    fused: int
+    covered: float
+    is_warned: bool
+    fused: int | None
     first: str
     last: str
-
-
-def build(zoo: str, name: str) -> Any:
-    if zoo == "MXNet":
-        return gluon.model_zoo.vision.get_model(name)
-    has_base = re.search("ssd|yolo|rcnn|center_net|fcn|deeplab|pose|kinetics", name)
-    options = {"pretrained_base": False} if has_base else {}
-    if re.search("fcn|deeplab|fastscnn", name):
-        options["crop_size"] = 256
-    return gluoncv.model_zoo.get_model(name, **options)
-
-
-def labels_for(name: str, x: Any) -> list[Any]:
-    """What a detector takes beside the image, in training."""
-    box = mx.nd.array([[[8, 8, 56, 56]]])
-    if "rcnn" in name:
-        return [box, mx.nd.ones((1, 1, 1))]
-    anchors = sum(3 * (x.shape[2] // stride) ** 2 for stride in (8, 16, 32))
-    targets = [mx.nd.zeros((1, anchors, size)) for size in (1, 2, 2, 2, 20)]
-    return [box, *targets] if "yolo" in name else []
 
 
 def arrays_in(output: Any) -> list[Any]:
@@ -150,11 +104,56 @@ def count_fused(net: Any) -> int:
     return len({node.attrs[side] for node in nodes for side in sides if side in node.attrs})
 
 
-def examine(zoo: str, name: str, folder: str) -> Row:
+def share_covered(net: Any) -> float:
+    survey = Survey(net)
+    stages = defaults.stages_of(survey)
+    coverage, numbers = Coverage(survey.anatomy, stages), range(1, len(stages) + 1)[-2:]
+    places = [
+        place for group in defaults.default_places(survey, None, True).values() for place in group
+    ]
+    unreached = {place.node for place in places if not place.can_be_reached}
+    members = [node for stage in stages[-2:] for node in stage if node not in unreached]
+    convolutions = {node for number in numbers for node in coverage.convolutions_in(number)}
+    return len(convolutions & leading_to(survey.anatomy, members)) / len(convolutions)
+
+
+def add(net: Any) -> tuple[list[Any], Row]:
+    """The layers, and the net's row but for the fused ones."""
+    marked = [row.split()[0] for row in dropblock_places(net).splitlines() if "* stage" in row]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        covered = share_covered(net)
+        layers = add_dropblock(net, recipe="paper")
+    is_warned = any("get no DropBlock" in str(each.message) for each in caught)
+    assert is_warned or len(marked) == len(layers), f"{len(marked)} marks, {len(layers)} layers"
+    return layers, Row(len(layers), covered, is_warned, 0, marked[0], marked[-1])
+
+
+def check_masks(layers: list[Any], before: Any) -> None:
+    assert (count_masks(layers) > before).all(), "a layer drew no mask"
+    assert all(max(layer._record.last_shape()[2:]) > 1 for layer in layers), "a map is 1x1"
+
+
+def check_predictions(actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
+    for now, before in zip(actual, expected):
+        np.testing.assert_allclose(now, before, 1e-3, 1e-4 * np.abs(before).max())
+
+
+def examine_lightly(net: Any, x: Any) -> Row:
+    """Raises if a check fails. Some of these nets cannot be hybridized."""
+    defaults.default_places(Survey(net), None, True)  # so that a refusal costs no run
+    net.initialize(mx.init.Uniform(0.05))
+    expected = predict(net, x, False)
+    layers, row = add(net)
+    check_predictions(predict(net, x, False), expected)
+    with autograd.train_mode():
+        net(x)
+    check_masks(layers, 0)
+    return row._replace(fused=None)
+
+
+def examine(name: str, net: Any, x: Any, folder: str) -> Row:
     """Raises if a check fails."""
-    shape = next(shape for pattern, shape in INPUTS.items() if re.search(pattern, name))
-    mx.random.seed(0)
-    net, x = build(zoo, name), mx.nd.random.normal(shape=(1, *shape))
     inputs, weights, states = [x, *labels_for(name, x)], f"{folder}/params", f"{folder}/states"
     # Xavier would be applied to the BatchNorm vectors in a detector's SymbolBlock too, and fail.
     if "rcnn" in name:  # fewer regions, which saves minutes
@@ -166,18 +165,14 @@ def examine(zoo: str, name: str, folder: str) -> Row:
     net.save_parameters(weights)
     expected = {hybridize: predict(net, x, hybridize) for hybridize in (False, True)}
 
-    marked = [row.split()[0] for row in dropblock_places(net).splitlines() if "* stage" in row]
-    layers = add_dropblock(net, recipe="paper")
-    assert len(marked) == len(layers), f"{len(marked)} places are marked, for {len(layers)} layers"
+    layers, row = add(net)
     for hybridize in (False, True):
         net.load_parameters(weights)
-        for actual, before in zip(predict(net, x, hybridize), expected[hybridize]):
-            np.testing.assert_allclose(actual, before, 1e-3, 1e-4 * np.abs(before).max())
+        check_predictions(predict(net, x, hybridize), expected[hybridize])
         masks = count_masks(layers)
         trainer = train(net, inputs, hybridize, lambda trainer: trainer.load_states(states))
-        assert (count_masks(layers) > masks).all(), "a layer drew no mask"
-    assert all(max(layer._record.last_shape()[2:]) > 1 for layer in layers), "a map is 1x1"
-    row = Row(len(layers), count_fused(net), marked[0], marked[-1])
+        check_masks(layers, masks)
+    row = row._replace(fused=count_fused(net))
 
     net.save_parameters(weights)
     trainer.save_states(states)
@@ -191,10 +186,17 @@ def cells_for(zoo: str, name: str) -> str:
     warnings.simplefilter("ignore")  # the zoos' nets have many of their own
     try:
         with tempfile.TemporaryDirectory() as folder, mx.name.NameManager():
-            row = examine(zoo, name, folder)
+            mx.random.seed(0)
+            net = build(zoo, name)
+            x = mx.nd.random.normal(shape=(1, *input_shape(zoo, name, net)))
+            row = examine_lightly(net, x) if zoo == "gluoncv2" else examine(name, net, x, folder)
     except Exception as error:
-        return f"fails: {' '.join(repr(error).split())[:200]} | | |"
-    return f"{row.layers} | {row.fused} | `{row.first}` | `{row.last}`"
+        if "does not run on symbols" in str(error):
+            return "refused, as it does not run on symbols | | | |"
+        return f"fails: {' '.join(repr(error).split())[:200]} | | | |"
+    covered = f"{row.covered:.0%}" + ", with a warning" * row.is_warned
+    fused = "" if row.fused is None else row.fused
+    return f"{row.layers} | {covered} | {fused} | `{row.first}` | `{row.last}`"
 
 
 def main() -> None:
@@ -207,7 +209,7 @@ def main() -> None:
     lines = [INTRODUCTION]
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, os.putenv, ("MXNET_MKLDNN_ENABLED", "0")) as without_onednn:
-        zoos = {"MXNet": MXNET.split(), "GluonCV": GLUONCV.split()}
+        zoos = names_by_zoo()
         chosen = {zoo: [n for n in names if re.search(args.only, n)] for zoo, names in zoos.items()}
         videos = {
             name: without_onednn.submit(cells_for, "GluonCV", name)
@@ -221,7 +223,11 @@ def main() -> None:
         }
         rows.update({("GluonCV", name): videos[name].result() for name in tqdm(videos, "videos")})
     for zoo, names in chosen.items():
-        lines += [f"## {zoo}\n", "| net | layers | fused | first | last |", "| --- " * 5 + "|"]
+        lines += [
+            f"## {zoo}\n",
+            "| net | layers | covered | fused | first | last |",
+            "| --- " * 6 + "|",
+        ]
         lines += [*(f"| {name} | {rows[zoo, name]} |" for name in names), ""]
     args.output.write_text("\n".join(lines), encoding="utf-8")
     failures = sum("| fails: " in line for line in lines)

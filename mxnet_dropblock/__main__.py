@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import re
 import secrets
+import sys
+import warnings
 
 from ._cli import doctor
 
@@ -42,6 +44,21 @@ def _show(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
         parser.error(str(error).strip().splitlines()[-1].replace("DropblockGenMask: ", ""))
 
 
+def _run_on_files(args: argparse.Namespace) -> None:
+    from ._cli import graphs
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
+        warnings.filterwarnings("ignore", "Cannot decide type")  # Gluon's, for each SymbolBlock
+        try:
+            if args.command == "plan":
+                print(graphs.plan(args.model, args.shape, args.recipe))
+            else:
+                graphs.strip(args.source, args.target)
+        except (ValueError, OSError) as error:
+            sys.exit(f"error: {error}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m mxnet_dropblock")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -69,12 +86,26 @@ def main() -> None:
     show.add_argument("--planes", type=_planes, default=8, help="how many to draw (default: 8)")
     show.add_argument("-o", "--output", help="a PNG file to write, in place of the terminal")
 
+    plan = commands.add_parser("plan", help="show what a recipe would do to each stage of a net")
+    plan.add_argument("model", help="a symbol file, or a name in MXNet's or GluonCV's model zoo")
+    plan.add_argument(
+        "--shape", type=_sizes, default="3,224,224", help="of one input (default: 3,224,224)"
+    )
+    plan.add_argument("--recipe", default="auto", help="as for add_dropblock (default: auto)")
+
+    strip = commands.add_parser("strip", help="write a symbol file for plain MXNet")
+    strip.add_argument("source", help="such as net-symbol.json")
+    strip.add_argument("target", help="the file to write")
+
     commands.add_parser("doctor", help="check the installation, and name the remedy for a fault")
 
     args = parser.parse_args()
     if args.command == "doctor":
         raise SystemExit(doctor.main())
-    _show(show, args)
+    if args.command == "show":
+        _show(show, args)
+    else:
+        _run_on_files(args)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,18 @@ from __future__ import annotations
 from typing import Callable, Mapping
 
 from .graph import Node
-from .maps import Maps, is_convolution, is_upsampling, producers, upstream
+from .maps import (
+    Maps,
+    downstream,
+    feeding_weights,
+    has_weights,
+    is_convolution,
+    is_upsampling,
+    kernel_cells,
+    numbers,
+    producers,
+    upstream,
+)
 
 
 def _coarsest(nodes: list[Node], maps: Maps) -> list[Node]:
@@ -32,25 +43,50 @@ def without_region_heads(
 ) -> list[Node]:
     """An R-CNN without a feature pyramid runs its backbone's last stage on each region."""
     poolings = [node for node in maps if "ROI" in node.op]
-    on_regions = set(poolings)
-    for node in maps:
-        if not on_regions.isdisjoint(producers(node, maps)):
-            on_regions.add(node)
+    on_regions = downstream(poolings, maps)
     has_pyramid = any(map(is_upsampling, upstream([n.inputs[0].node for n in poolings], maps)))
     first = min((levels[node] for node in additions if node in on_regions), default=None)
     kept = [n for n in additions if n not in on_regions or (levels[n] == first and not has_pyramid)]
     return kept or additions
 
 
-def _before_decoder(
-    activations: list[Node], tops: list[Node], maps: Maps, part_of: Callable[[Node], str | None]
-) -> list[Node]:
-    encoder = upstream(tops, maps)
-    found = [node for node in activations if node in encoder] or activations
-    # A neck may begin with plain convolutions, as YOLO's does. Only its block shows where.
-    first = [node for node in found if part_of(node) == part_of(found[0])]
+def first_part(members: list[Node], maps: Maps, part_of: Callable[[Node], str]) -> list[Node]:
+    """A neck may begin with plain convolutions, as YOLO's does. Only its part shows where."""
+    parts = list(map(part_of, members))
+    first = members[: len(parts) - parts[::-1].index(parts[0])]
     spans = {maps[node].reduction for node in first}
-    return first if len(spans) > 1 and maps[_coarsest(found, maps)[0]].reduction in spans else found
+    is_whole = len(spans) > 1 and maps[_coarsest(members, maps)[0]].reduction in spans
+    return first if is_whole else members
+
+
+def _before_lateral(top: Node, maps: Maps) -> Node:
+    """A pyramid narrows its coarsest map by a 1x1 convolution, before it enlarges that."""
+
+    def last_convolution(node: Node) -> Node | None:
+        while not is_convolution(node):
+            sources = producers(node, maps)
+            if len(sources) != 1:
+                return None
+            node = sources[0]
+        return node
+
+    last = last_convolution(top)
+    if not last or kernel_cells(last) > 1 or maps[last].reduction != maps[top].reduction:
+        return top
+    data = last.inputs[0].node
+    before = last_convolution(data)
+    # Behind a depthwise convolution it is the backbone's own, as in MobileNet.
+    is_pointwise = before and numbers(before, "num_group") == numbers(before, "num_filter")
+    return top if is_pointwise or maps[data].reduction != maps[top].reduction else data
+
+
+def _before_decoder(
+    activations: list[Node], tops: list[Node], maps: Maps, part_of: Callable[[Node], str]
+) -> list[Node]:
+    encoder = upstream([_before_lateral(top, maps) for top in tops], maps)
+    return first_part(
+        [node for node in activations if node in encoder] or activations, maps, part_of
+    )
 
 
 def _before_extra_layers(activations: list[Node], maps: Maps) -> list[Node]:
@@ -69,17 +105,37 @@ def _before_extra_layers(activations: list[Node], maps: Maps) -> list[Node]:
     return [node for node in activations if node in trunk]
 
 
+def before_heads(members: list[Node], maps: Maps, last: list[Node]) -> set[Node]:
+    """The members on the way to every prediction that `last` leads to.
+
+    Where the net parts for good, as into a region proposal network and an R-CNN, heads begin.
+    """
+    hidden, later = feeding_weights(maps) | upstream(members, maps), downstream(last, maps)
+    ends = [node for node in maps if has_weights(node) and node in later and node not in hidden]
+    reached = dict.fromkeys(maps, 0)  # a bit for each of the ends
+    reached.update({node: 1 << index for index, node in enumerate(ends)})
+    for node in reversed(maps):
+        for each in producers(node, maps):
+            reached[each] |= reached[node]
+    return {node for node in members if reached[node] == (1 << len(ends)) - 1}
+
+
 def among_activations(
-    activations: list[Node], maps: Maps, part_of: Callable[[Node], str | None]
+    activations: list[Node], maps: Maps, part_of: Callable[[Node], str], is_classifier: bool
 ) -> list[Node]:
-    """`part_of` names the network's child that holds a node, where that is known."""
+    """`part_of` gives one name for the members that were built together, where that is known."""
     enlarged = [each for node in maps if is_upsampling(node) for each in producers(node, maps)[:1]]
     tops = _coarsest(
         [node for node in enlarged if maps[node].layout and not maps[node].is_point], maps
     )
+    if tops and is_classifier:  # it has no decoder, and enlarges maps only inside its units
+        return activations
     if tops:
         return _before_decoder(activations, tops, maps, part_of)
-    return _before_extra_layers(activations, maps)
+    found = _before_extra_layers(activations, maps)
+    coarsest = _coarsest(found, maps)
+    shared = before_heads(found, maps, coarsest)
+    return found if shared.isdisjoint(coarsest) else [node for node in found if node in shared]
 
 
 def towers(members: list[Node], maps: Maps) -> list[list[Node]]:

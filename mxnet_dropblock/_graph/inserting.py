@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Mapping
+
 from .._ops import operators
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.records import Record
@@ -16,15 +18,17 @@ def _node_for(record: Record, data: Output) -> Output:
     return Output(node)
 
 
-def insert_behind(graph: Graph, output: Output, record: Record) -> None:
-    """For all its consumers. An output of the graph keeps its name, which passes to the layer."""
-    nodes, dropped = graph.nodes(), _node_for(record, output)
-    if output in graph.heads and not output.node.is_variable:
+def insert_behind(graph: Graph, layers: Mapping[Output, Record]) -> None:
+    """For all consumers. An output of the graph keeps its name, which passes to the layer."""
+    nodes, heads = graph.nodes(), set(graph.heads)
+    dropped = {output: _node_for(record, output) for output, record in layers.items()}
+    for output in (each for each in layers if each in heads and not each.node.is_variable):
         if WHY_PORTABLE:  # there the layer's output is named differently
-            dropped = Output(Node("_copy", "", inputs=[dropped]))
-        dropped.node.name, output.node.name = output.node.name, f"{output.node.name}_undropped"
+            dropped[output] = Output(Node("_copy", "", inputs=[dropped[output]]))
+        name = output.node.name
+        dropped[output].node.name, output.node.name = name, f"{name}_undropped"
     for outputs in (graph.heads, *(node.inputs for node in nodes)):
-        outputs[:] = [dropped if each == output else each for each in outputs]
+        outputs[:] = [dropped.get(each, each) for each in outputs]
 
 
 def insert_before(node: Node, position: int, record: Record) -> None:

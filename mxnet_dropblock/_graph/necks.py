@@ -6,14 +6,19 @@ Its top-down path enlarges a coarse map and merges it with a finer one, once for
 from __future__ import annotations
 
 import collections
-import math
 
+from .anatomy import Anatomy
 from .graph import Node
-from .maps import is_convolution, is_upsampling, numbers, producers, upstream
-from .stages import Anatomy
+from .maps import (
+    is_concatenation,
+    is_convolution,
+    is_normalization,
+    is_upsampling,
+    kernel_cells,
+    producers,
+    upstream,
+)
 from .units import is_addition
-
-_MERGES = ("Concat", "_npi_concatenate", "add_n")
 
 
 def _level_starts(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
@@ -24,7 +29,7 @@ def _level_starts(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
     for node in (node for node in maps if node not in inside):
         inputs = producers(node, maps)
         coarse = [enlarged[each] for each in inputs if each in enlarged]
-        if is_addition(node) or node.op in _MERGES:
+        if is_addition(node) or is_concatenation(node):
             if coarse and len(coarse) < len(inputs):
                 before = upstream(coarse[:1], maps)
                 for top in [each for each in backbone if each in before][-1:]:
@@ -45,7 +50,7 @@ def _first_spatial_convolutions(anatomy: Anatomy, start: Node, backbone: set[Nod
             is_on_level = reader in maps and maps[reader].reduction == maps[start].reduction
             is_new = reader not in pending and reader not in found and reader not in backbone
             if is_on_level and is_new and not maps[reader].is_reshaped:
-                is_spatial = is_convolution(reader) and math.prod(numbers(reader, "kernel")) > 1
+                is_spatial = is_convolution(reader) and kernel_cells(reader) > 1
                 if is_spatial:
                     found.append(reader)
                 elif "ROI" not in reader.op:
@@ -56,7 +61,7 @@ def _first_spatial_convolutions(anatomy: Anatomy, start: Node, backbone: set[Nod
 def _end_of_layer(anatomy: Anatomy, convolution: Node) -> Node:
     """Behind its normalization and its activation, where it has them."""
     node = convolution
-    while len(readers := anatomy.consumers[node]) == 1 and "Norm" in readers[0].op:
+    while len(readers := anatomy.consumers[node]) == 1 and is_normalization(readers[0]):
         node = readers[0]
     return next((end for end, of in anatomy.activations.items() if of.node is node), node)
 

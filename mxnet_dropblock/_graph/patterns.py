@@ -67,6 +67,14 @@ class _Matcher:
         self._nodes, self._layers = graph.nodes(), layers
         self._consumers, self._uses = graph.consumers(), Uses(graph)
         self._taken: set[Node] = set()
+        self._order = {node: at for at, node in enumerate(self._nodes)}
+        self._readers: dict[Output, set[Node]] = collections.defaultdict(set)
+        self._nodes_of: dict[Any, set[Node]] = collections.defaultdict(set)  # by record
+        for node in self._nodes:
+            for each in node.inputs:
+                self._readers[self._uses.tensor(each)].add(node)
+            for part in (node, *(n for each in node.subgraphs for n in each.dropblock_nodes())):
+                self._nodes_of[part.record].add(node)
 
     def patterns(self) -> list[Pattern]:
         """Additions come first, as they save more."""
@@ -120,15 +128,27 @@ class _Matcher:
 
     def _can_run_after(self, term: Term, rhs: Output) -> bool:
         """MXNet runs a left operand's layer before the right operand's nodes, and we after them."""
-        before, record = Graph([rhs]), term.layer and term.layer.record
+        record = term.layer and term.layer.record
         # A layer that has two nodes would swap their masks.
-        if record and any(node.record is record for node in before.dropblock_nodes()):
+        if record and self._any_leads_to(self._nodes_of[record], rhs):
             return False
         # A tensor's gradients would be summed in another order, which rounds alike only for two.
         if self._uses.count(term.data) <= 2:
             return True
-        read = [rhs, *(each for node in before.nodes() for each in node.inputs)]
-        return self._uses.tensor(term.data) not in map(self._uses.tensor, read)
+        tensor = self._uses.tensor(term.data)
+        return tensor != self._uses.tensor(rhs) and not self._any_leads_to(
+            self._readers[tensor], rhs
+        )
+
+    def _any_leads_to(self, nodes: set[Node], output: Output) -> bool:
+        """Looks back no further than the first of them, which keeps a deep graph's time linear."""
+        first, seen, pending = min(map(self._order.__getitem__, nodes)), set(), [output.node]
+        while pending:
+            node = pending.pop()
+            if node not in seen and self._order[node] >= first:
+                seen.add(node)
+                pending += [*(each.node for each in node.inputs), *node.control_deps]
+        return not seen.isdisjoint(nodes)
 
 
 def _can_be_one(nodes: list[Node]) -> bool:

@@ -7,17 +7,17 @@ from typing import Any, Sequence
 import mxnet as mx
 import numpy as np
 
-from .._gluon import blocks, trainers
+from .._gluon import blocks, hosts, trainers
 from .._gluon.layer import DropBlock
 from .._gluon.schedules import Schedule
 from .._runtime import checks
 from .._runtime.library import native, warn
-from . import attaching, recipes
+from . import attaching, defaults, recipes
 from .naming import named_places
 from .places import Place
 from .surveying import Survey
 
-_MOST_ON_SHORTCUTS = 12  # layers in a row, with a rising rate. ResNet-50 has 9
+_MOST_ON_SHORTCUTS = 9  # with a rising rate. ResNet-50 has as many; see docs/accuracy.md
 _PEER_MODULES = ("gluoncv.nn.dropblock", "resnest.gluon.dropblock")
 
 
@@ -103,7 +103,7 @@ def _warn_if_risky(places: list[Place], is_rising: bool) -> None:
         )
 
 
-def _make_layers(
+def make_layers(
     survey: Survey, name: Any, stages: Any, shortcuts: Any, after: Any, **arguments: Any
 ) -> dict[Place, DropBlock]:
     """Making them all first leaves nothing half done."""
@@ -115,8 +115,14 @@ def _make_layers(
             f"recipe={name!r} needs a rising rate: give ramp=total_steps, the number of the "
             "optimizer's updates in the whole run. ramp=0 asks for a constant rate"
         )
+    gap = ""
     if after is None:
-        groups = list(recipe.places(survey, stages, shortcuts).values())
+        found = recipe.places(survey, stages, shortcuts)
+        groups, gap = list(found.values()), recipe.gap(survey, found)
+        if not any(groups):
+            raise ValueError(
+                f"stages {list(found)} have no place for a layer; name some with after="
+            )
     elif stages is not None or shortcuts is False:
         raise ValueError(f"after= excludes stages={stages!r} and shortcuts={shortcuts!r}")
     else:
@@ -139,6 +145,11 @@ def _make_layers(
         )
         for place, (p, size, seed) in zip(places, settings)
     }
+    if after is None and not defaults.is_known_by_class(survey):
+        for layer in layers.values():
+            layer._record.is_found_in_graph = True
+    if gap:
+        warn(gap)
     if name is None and shortcuts is None:
         _warn_if_risky(places, bool(options["ramp"] or options["schedule"]))
     return layers
@@ -208,11 +219,12 @@ def add_dropblock(
         raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
     peers, survey = _peers_in(net), Survey(net)
     options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
-    layers = _make_layers(
+    layers = make_layers(
         survey, recipe, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
     )
     added = attaching.attach_to_net(survey, layers)
     trainers.note_net(net)
+    hosts.remember(net, added)
     if after is None and recipe != "neck" and any(peer.drop_prob > 0 for peer in peers):
         warn(
             f"this net also has {len(peers)} DropBlock layers of GluonCV or ResNeSt, and now drops "
@@ -243,7 +255,7 @@ def insert_dropblock(
     checks.instance("symbol", symbol, mx.sym.Symbol, "a Symbol")
     survey = Survey(symbol)
     options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
-    layers = _make_layers(
+    layers = make_layers(
         survey, recipe, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
     )
     return attaching.with_layers(survey.model, layers)

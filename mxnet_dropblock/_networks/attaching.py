@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 from typing import Any
 
 from .._gluon import blocks, shortcuts
@@ -72,19 +71,20 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
 def with_layers(holder: Any, layers: dict[Place, DropBlock]) -> Any:
     """A new symbol, with those of the layers whose places are in the holder's graph."""
     graph = Graph.of(symbol_of(holder))
-    nodes = graph.nodes()
+    nodes, behind = graph.nodes(), {}
     for place, layer in layers.items():
         if place.spot and place.spot.holder is holder:
             node, position = nodes[place.spot.node], place.spot.position
             if place.is_shortcut:
                 inserting.insert_before(node, position, layer._record)
             else:
-                inserting.insert_behind(graph, Output(node, position), layer._record)
+                behind[Output(node, position)] = layer._record
+    inserting.insert_behind(graph, behind)
     return graph.to_symbol()
 
 
 def _names(places: list[Place]) -> str:
-    return reprlib.repr([place.name for place in places])
+    return repr([place.name for place in places])
 
 
 def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBlock]:
@@ -103,4 +103,5 @@ def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBl
         warn(f"{_names(missed)} get no DropBlock, as no block of the net gives those tensors")
     if idle and survey.is_training and not survey.failure:
         warn(f"the net's output does not depend on {_names(idle)}, so DropBlock may never run")
-    return [layer for place, layer in layers.items() if place not in missed]
+    left_out = set(missed)
+    return [layer for place, layer in layers.items() if place not in left_out]

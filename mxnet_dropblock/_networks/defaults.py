@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any
+from typing import Any, Iterable
 
 import mxnet as mx
 
 from .._gluon import blocks
 from .._gluon.layer import DropBlock
+from .._graph.activations import function_of
+from .._graph.anatomy import Edge
+from .._graph.coverage import Coverage
 from .._graph.graph import Node, Output
 from .._graph.maps import is_convolution, upstream
 from .._graph.necks import neck_levels
-from .._graph.stages import Edge
+from .._graph.stages import find_stages, in_unrecognised_units
 from .._legacy import resnets
 from .._runtime import checks
 from .places import Finder, Place
@@ -88,28 +91,36 @@ def _backbone(survey: Survey) -> list[Node]:
     return [node for node in anatomy.maps if node in members]
 
 
-def _stages(survey: Survey) -> list[list[Node]]:
+def stages_of(survey: Survey) -> list[list[Node]]:
     def part_of(node: Node) -> str:
-        return (survey.path_of(node) or "").partition(".")[0]
+        """The net's child that holds it. In a bare graph, a change of activation must do."""
+        path = survey.path_of(node)
+        return function_of(node) if path is None else path.partition(".")[0]
 
-    return survey.anatomy.stages(_backbone(survey), part_of)
+    return find_stages(survey.anatomy, _backbone(survey), part_of)
 
 
 def _free_stages(survey: Survey) -> list[list[Node]]:
-    found = _stages(survey)
+    found = stages_of(survey)
     if any(survey.anatomy.has_layer(member) for stage in found for member in stage):
         raise ValueError(_ALREADY)
     return found
 
 
-def _places_at(survey: Survey, edges: dict[Edge, int]) -> dict[int, list[Place]]:
-    """Grouped by the edges' numbers."""
-    groups: dict[int, list[Place]] = {number: [] for number in edges.values()}
-    taken = set()  # a block that is called twice is one place
+def _places_at(
+    survey: Survey, numbers: Iterable[int], edges: dict[Edge, int]
+) -> dict[int, list[Place]]:
+    """Grouped by the edges' numbers. A group may stay empty."""
+    groups: dict[int, list[Place]] = {number: [] for number in numbers}
+    anatomy, taken = survey.anatomy, set()  # a block that is called twice is one place
     for edge, place in Finder(survey).at_edges(edges).items():
+        node = edge.output.node
         if place.key not in taken:
             taken.add(place.key)
-            place.is_on_shortcut = edge.unit is not None
+            place.node = node
+            place.is_on_shortcut = edge.unit is not None or (
+                node in anatomy.activations and anatomy.holds_shortcut(node)
+            )
             groups[edges[edge]].append(place)
     return groups
 
@@ -126,13 +137,32 @@ def default_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, li
             number: [p for unit in stage for p in _in_resnet_unit(survey, finder, unit, shortcuts)]
             for number, stage in _chosen(stages, known).items()
         }
+    chosen = _chosen(stages, _free_stages(survey))
     edges = {
         edge: number
-        for number, stage in _chosen(stages, _free_stages(survey)).items()
+        for number, stage in chosen.items()
         for member in stage
         for edge in survey.anatomy.edges_of(member, shortcuts)
     }
-    return _places_at(survey, edges)
+    return _places_at(survey, chosen, edges)
+
+
+def missed_by_default(survey: Survey, numbers: list[int]) -> list[Node]:
+    """What belongs with these stages and gets no layer."""
+    if is_known_by_class(survey):
+        return []
+    return Coverage(survey.anatomy, stages_of(survey)).missed(numbers)
+
+
+def missed_branches(survey: Survey, numbers: list[int]) -> list[Node]:
+    """The activations in these stages' units that were not recognised."""
+    stages, bypassed = stages_of(survey), in_unrecognised_units(survey.anatomy)
+    members = (node for stage in (stages[number - 1] for number in numbers) for node in stage)
+    return [node for node in members if node in bypassed and node not in survey.anatomy.units]
+
+
+def is_known_by_class(survey: Survey) -> bool:
+    return bool(_resnet_stages(survey))
 
 
 def _unfit(recipe: str, survey: Survey, needs: str) -> ValueError:
@@ -156,26 +186,34 @@ def branch_ends(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[
         raise _unfit("stochastic-depth", survey, "residual units")
     found = _free_stages(survey)
     chosen = _chosen(range(1, len(found) + 1) if stages is None else stages, found)
-    units = {anatomy.units[each]: number for number, stage in chosen.items() for each in stage}
-    ends = {unit: Edge(unit.addition.inputs[1 - unit.side]) for unit in units}
+    members = {member: number for number, stage in chosen.items() for member in stage}
+    units = {
+        unit: members[addition] for addition, unit in anatomy.units.items() if addition in members
+    }
+    ends = {unit: Edge(unit.end) for unit in units}
     places = Finder(survey).at_edges(ends.values())
     # No block may give the product with a squeeze-and-excitation's gate. Zeros pass through that.
     edges = {
         end if places[end].can_be_reached else Edge(anatomy.end_of_branch(unit)): units[unit]
         for unit, end in ends.items()
     }
-    return _places_at(survey, edges)
+    return _places_at(survey, chosen, edges)
+
+
+def levels_of(survey: Survey) -> list[Node]:
+    found = stages_of(survey) if survey.anatomy.towers() else []
+    return neck_levels(survey.anatomy, [member for stage in found for member in stage])
 
 
 def neck_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
     """One on each level, by default on all. Level 1 is the finest."""
     _refuse_shortcuts("neck", shortcuts)
-    anatomy = survey.anatomy
-    found = _stages(survey) if anatomy.towers() else []
-    levels = neck_levels(anatomy, [member for stage in found for member in stage])
+    anatomy, levels = survey.anatomy, levels_of(survey)
     if not levels:
         raise _unfit("neck", survey, "a neck or a feature pyramid that merges enlarged maps")
     if any(each.schema for node in levels for each in (node, *anatomy.consumers[node])):
         raise ValueError("net already has DropBlock in its neck; assign p on those layers")
     chosen = _chosen(range(1, len(levels) + 1) if stages is None else stages, levels)
-    return _places_at(survey, {Edge(Output(node)): number for number, node in chosen.items()})
+    return _places_at(
+        survey, chosen, {Edge(Output(node)): number for number, node in chosen.items()}
+    )

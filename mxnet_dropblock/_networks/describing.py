@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+import re
+from typing import Any, Iterable, Sequence
 
+import mxnet as mx
 import numpy as np
 
 from .._gluon.layer import DropBlock
-from . import finding, modules, recipes
+from .._graph.graph import Graph
+from .._graph.portable_form import data_of
+from .._runtime.records import Record
+from . import finding, modules, recipes, shapes
 from .naming import Catalogue
 from .surveying import Survey
 
 _HEADINGS = ["place", "layer", "map", "block", "rate", "masks"]
 
 
-def _sizes(sizes: Iterable[float]) -> str:
+def as_text(sizes: Iterable[float]) -> str:
     return "x".join(map(str, sizes))
 
 
-def _table(rows: list[list[str]]) -> str:
+def as_table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _block_on(sizes: tuple[int, ...], layer: DropBlock) -> tuple[float, ...]:
+def _cells_of_block(sizes: tuple[int, ...], layer: DropBlock) -> tuple[float, ...]:
     """In cells, or as it was given where no map fits it."""
     given = layer._record.settings.block or tuple(np.ravel(layer.block_fraction))
     if not sizes or len(given) not in (1, len(sizes)):
@@ -34,31 +39,73 @@ def _block_on(sizes: tuple[int, ...], layer: DropBlock) -> tuple[float, ...]:
     return tuple(max(int(f * n + 0.500001), 1) for f, n in zip(given * len(sizes), sizes))
 
 
-def _row(place: str, layer: DropBlock) -> list[str]:
-    shape = layer._record.last_shape()
-    sizes = shape[1:-1] if (layer.layout or "").endswith("C") else shape[2:]
+def block_on(sizes: tuple[int, ...], layer: DropBlock) -> str:
+    """Marked if it covers the map, so that the layer drops whole channels."""
+    cells = _cells_of_block(sizes, layer)
+    if len(sizes) + 1 == len({axis % (len(sizes) + 2) for axis in np.ravel(layer.axes)} - {0}):
+        return "sample"
+    return as_text(cells) + "(whole)" * (cells == sizes)
+
+
+def map_of(shape: Sequence[int], layout: str | None) -> tuple[int, ...]:
+    return tuple(shape[1:-1] if (layout or "").endswith("C") else shape[2:])
+
+
+def _row(place: str, layer: DropBlock, shape: Sequence[int], unknown: str) -> list[str]:
+    sizes = map_of(shape, layer.layout)
     return [
         place,
         layer.name,
-        _sizes(sizes) or "never ran",
-        _sizes(_block_on(sizes, layer)),
+        as_text(sizes) or unknown,
+        block_on(sizes, layer),
         f"count={layer.count}" if layer.rate is None else f"{layer.rate:.4g}",
         str(layer._record.progress.masks_drawn()),
     ]
 
 
-def describe_dropblock(model: Any) -> str:
+def _places_by_node(symbol: Any) -> dict[Record | None, str]:
+    """As ``after=`` names them."""
+    names: dict[Record | None, str] = {}
+    for node in Graph.of(symbol).dropblock_nodes():
+        addition, mark, _ = (node.record.prefix if node.record else "").partition(
+            "_shortcut_dropblock_"
+        )
+        name = f"{addition}:shortcut" if mark else data_of(node).node.name
+        names.setdefault(node.record, re.sub("_undropped$", "", name))
+    return names
+
+
+def _shapes_of_layers(model: Any, input_shape: Any) -> dict[Record | None, Sequence[int]]:
+    survey = Survey(model)
+    inputs = {node.record: node.inputs[0] for node in survey.graph.nodes() if node.record}
+    return dict(zip(inputs, shapes.infer(survey, list(inputs.values()), input_shape)))
+
+
+def describe_dropblock(model: Any, input_shape: Sequence[int] | None = None) -> str:
     """A table of the layers of a Gluon block, a Symbol or a Module. Waits for pending calls.
 
-    It gives each layer's place, the map that it last saw, its block as clipped to that map, its
-    rate, and how many masks it has drawn on all contexts.
+    It gives each layer's place, its map, its block as clipped to that map, its rate, and how many
+    masks it has drawn on all contexts. A block that covers its map is marked "(whole)".
+
+    The maps are those of the last call, or those for `input_shape`: the shape of one input, with
+    or without the batch's axis.
     """
-    layers = finding.dropblock_layers(model)
+    layers, model = finding.dropblock_layers(model), modules.block_or_symbol(model)
     if not layers:
         return "no DropBlock layers"
-    paths = {place.record: place.path for place in finding.places_in(model)}
-    rows = [_HEADINGS, *(_row(paths.get(each._record) or "-", each) for each in layers)]
-    return _table(rows)
+    if isinstance(model, mx.sym.Symbol):
+        paths = _places_by_node(model)
+    else:
+        paths = {place.record: place.path for place in finding.places_in(model)}
+    if input_shape is None:
+        seen: dict[Record | None, Sequence[int]] = {
+            e._record: e._record.last_shape() for e in layers
+        }
+    else:
+        seen = _shapes_of_layers(model, input_shape)
+    unknown = "never ran" if input_shape is None else "unknown"
+    rows = [_row(paths.get(e._record) or "-", e, seen.get(e._record, ()), unknown) for e in layers]
+    return as_table([_HEADINGS, *rows])
 
 
 def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
@@ -67,9 +114,12 @@ def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
     The places that `add_dropblock` takes with this `recipe` are marked with a star and their stage.
     """
     chosen, survey = recipes.recipe_named(recipe), Survey(modules.block_or_symbol(model))
-    marks, notes, part = {}, [], "level" if recipe == "neck" else "stage"
+    marks, part = {}, "level" if recipe == "neck" else "stage"
+    notes: list[str] = []
     try:
-        for number, places in chosen.places(survey, None, None).items():
+        groups = chosen.places(survey, None, None)
+        notes += filter(None, [chosen.gap(survey, groups)])
+        for number, places in groups.items():
             marks.update({place.name: f"* {part} {number}" for place in places})
     except ValueError as error:
         if recipe:
@@ -83,4 +133,4 @@ def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
         )
         if entry.names[0] and not is_in_code:
             rows.append([entry.names[0], name, entry.kind, marks.get(entry.names[0], "")])
-    return "\n".join([_table(rows), *notes])
+    return "\n".join([as_table(rows), *notes])

@@ -6,7 +6,7 @@ from typing import Any, Iterator, NamedTuple
 
 import mxnet as mx
 
-from .._gluon import blocks, tracing
+from .._gluon import blocks, hosts, tracing
 from .._gluon.layer import DropBlock
 from .._graph import following
 from .._graph.graph import Graph
@@ -32,6 +32,7 @@ def places_in(model: Any) -> list[Place]:
     model = modules.block_or_symbol(model, "net")
     if isinstance(model, mx.sym.Symbol):
         return list(_places_in_graph("", model))
+    hosts.restore_layers(model)
     children: list[Place] = []
     in_graphs: list[Place] = []
     for path, block in blocks.walk(model):
@@ -92,6 +93,7 @@ def dropblock_layers(model: Any) -> list[DropBlock]:
     if isinstance(modules.block_or_symbol(model), mx.sym.Symbol):
         _make_operators_layers(model)
         return [DropBlock._of(place.record) for place in places_in(model)]
+    hosts.restore_layers(model)
     for _, block in blocks.walk(model):
         if isinstance(block, mx.gluon.SymbolBlock):
             legacy.read_rates(block)

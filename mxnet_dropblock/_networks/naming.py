@@ -11,8 +11,8 @@ import mxnet as mx
 from mxnet.gluon import nn
 
 from .._gluon import blocks, splicing
+from .._graph.anatomy import Edge
 from .._graph.graph import Node, Output
-from .._graph.stages import Edge
 from .._runtime import checks
 from .._runtime.library import warn
 from .places import Finder, Place

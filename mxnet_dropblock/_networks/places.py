@@ -11,9 +11,9 @@ from typing import Any, Iterable, NamedTuple
 import mxnet as mx
 
 from .._gluon import shortcuts, splicing
+from .._graph.anatomy import Edge
 from .._graph.graph import Node, Output
 from .._graph.maps import FeatureMap
-from .._graph.stages import Edge
 from .._graph.units import Unit
 from .surveying import Call, Survey
 
@@ -40,6 +40,8 @@ class Place:
     block: Any = None  # the one that the layer goes behind
     is_shortcut: bool = False  # whether it is on a shortcut that no block or node of its own gives
     is_on_shortcut: bool = False  # that, or behind a shortcut's projection
+    node: Node | None = None  # the one in the survey's graph whose output is dropped
+    stage: int | None = None  # for a recipe's place: the number of its stage or level
 
     @property
     def can_be_reached(self) -> bool:
@@ -59,7 +61,13 @@ class Finder:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._anatomy = survey, survey.anatomy
         self._returned_by: dict[Output, list[Call]] = collections.defaultdict(list)
+        self._calls_in: dict[Call | None, list[Call]] = collections.defaultdict(list)
+        self._additions_in: dict[Call | None, dict[Node, int]] = collections.defaultdict(dict)
+        for addition in self._anatomy.units:
+            siblings = self._additions_in[survey.call_of(addition)]
+            siblings[addition] = len(siblings)
         for call in survey.calls:
+            self._calls_in[call.parent].append(call)
             if call.returns_one and call.outputs[0] not in call.inputs:
                 self._returned_by[call.outputs[0]].append(call)
 
@@ -68,6 +76,7 @@ class Finder:
         output = calls[0].outputs[0] if calls and calls[0].returns_one else None
         features = self._anatomy.maps.get(output.node) if output else None
         place = Place(self._survey.paths[block], features, block=block)
+        place.node = output.node if output else None
         if output and isinstance(block, mx.gluon.SymbolBlock):
             place.spot = self._spot(output.node, output.position)
         splice = splicing.InGraph if place.spot else splicing.Splice
@@ -137,8 +146,7 @@ class Finder:
         if spot or not host:
             place.spot = spot
             return place
-        siblings = [node for node in self._anatomy.units if self._survey.call_of(node) is host]
-        number = siblings.index(addition)
+        number = self._additions_in[host][addition]
         place.name = f"{self._survey.paths[host.block]}:shortcut{number or ''}"
         ways = (None if number else self._on_input(unit, host), self._on_addend(unit, host))
         place.ways = tuple(filter(None, ways))
@@ -148,12 +156,12 @@ class Finder:
         tensor, block = unit.addition.inputs[unit.side], host.block
         if tensor not in host.inputs or splicing.forward_method(block) in vars(block):
             return None
-        readers = [c.block for c in self._survey.calls if c.parent is host and tensor in c.inputs]
+        readers = [c.block for c in self._calls_in[host] if tensor in c.inputs]
         names = [name for name, each in vars(block).items() if any(each is r for r in readers)]
         position = host.inputs.index(tensor)
         return functools.partial(shortcuts.OnInput, block, readers=names, position=position)
 
     def _on_addend(self, unit: Unit, host: Call) -> Way | None:
-        calls = self._returned_by[unit.addition.inputs[1 - unit.side]]
+        calls = self._returned_by[unit.end]
         last = next((call.block for call in calls if call.parent is host), None)
         return None if last is None else functools.partial(shortcuts.OnAddend, last)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Dict, List
 
+from .._graph.graph import Node
 from .._runtime import checks
 from . import defaults
 from .places import Place
@@ -30,22 +31,45 @@ def _rising_with_depth(groups: list[list[Place]]) -> list[float]:
 class Recipe:
     find_places: Callable[[Survey, Any, bool], Groups]  # given stages= and shortcuts=
     shares: Callable[[list[list[Place]]], list[float]]  # of p, at each place
+    find_missed: Callable[[Survey, list[int]], list[Node]] = lambda survey, numbers: []
     shortcuts: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # where the caller gives none
     drops_samples: bool = False
     needs_rising_rate: bool = False
 
     def places(self, survey: Survey, stages: Any, shortcuts: bool | None) -> Groups:
-        return self.find_places(survey, stages, self.shortcuts if shortcuts is None else shortcuts)
+        groups = self.find_places(
+            survey, stages, self.shortcuts if shortcuts is None else shortcuts
+        )
+        for number, group in groups.items():
+            for place in group:
+                place.stage = number
+        return groups
+
+    def gap(self, survey: Survey, groups: Groups) -> str:
+        """Names what belongs with these places and has none, or is empty."""
+        missed = self.find_missed(survey, list(groups))
+        if not missed:
+            return ""
+        names = list(dict.fromkeys(survey.name_of(node) for node in missed))
+        return (
+            f"{names} get no DropBlock, as no residual unit or activation was recognised there. "
+            "To drop there too, name the places with after="
+        )
 
 
+_PAPER = Recipe(
+    defaults.default_places, _quarter_before_the_last, defaults.missed_by_default, shortcuts=True
+)
 RECIPES = {
-    "auto": Recipe(defaults.default_places, _quarter_before_the_last, needs_rising_rate=True),
-    "paper": Recipe(defaults.default_places, _quarter_before_the_last, shortcuts=True),
+    # The highest rate that harmed no row of docs/accuracy.md in which it was tried.
+    "auto": replace(_PAPER, shortcuts=False, settings={"p": 0.05}, needs_rising_rate=True),
+    "paper": _PAPER,
     "neck": Recipe(defaults.neck_places, _everywhere_alike, settings={"block_size": 3}),
     "stochastic-depth": Recipe(
         defaults.branch_ends,
         _rising_with_depth,
+        defaults.missed_branches,
         settings={"normalize": "expected"},
         drops_samples=True,
     ),

@@ -6,7 +6,7 @@ from typing import Any
 
 import mxnet as mx
 
-from .._gluon import blocks, splicing
+from .._gluon import blocks, hosts, splicing
 from .._gluon.layer import DropBlock
 from .._graph import stripping
 from .._graph.graph import Graph
@@ -46,6 +46,7 @@ def remove_dropblock(net: Any) -> list[DropBlock]:
             removed.append(children.pop(splicing.KEY))
         if isinstance(block, mx.gluon.SymbolBlock):
             removed += _remove_from_graph(block)
+        hosts.forget(block)
     if removed:
         blocks.forget_graphs(net)
     return sorted(set(removed), key=lambda layer: layer._record.number)

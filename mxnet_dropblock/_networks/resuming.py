@@ -15,6 +15,7 @@ from .._runtime.records import Record
 from . import finding
 
 _MOST_CALLS = 2**48 - 1
+_MARK = "corrected_places"  # the second release put some nets' default layers in other places
 
 
 def _places_with_state(net: Any) -> dict[str, finding.Place]:
@@ -39,10 +40,33 @@ def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
 
     Waits for pending calls. An existing file is replaced only once the new one is whole.
     """
-    layers = {path: _entry_of(place.record) for path, place in _places_with_state(net).items()}
-    text = json.dumps(documents.make("net", layers=layers), indent=1) + "\n"
+    places = _places_with_state(net)
+    layers = {path: _entry_of(place.record) for path, place in places.items()}
+    marks = {_MARK: True} if any(each.record.is_found_in_graph for each in places.values()) else {}
+    text = json.dumps(documents.make("net", **marks, layers=layers), indent=1) + "\n"
     with files.replacing(filename) as path:
         path.write_text(text, encoding="utf-8")
+
+
+def _for_todays_places(places: dict[str, finding.Place], entries: Any) -> dict[str, Any]:
+    """The entries of a file without the mark, which may have other default places than today's.
+
+    A layer that is still there keeps its count of masks, even if its seed has changed with its
+    number. A new one starts at 0, at the position of the others.
+    """
+    found = {path: place.record for path, place in places.items() if place.record.is_found_in_graph}
+    if not found or not isinstance(entries, dict):
+        return entries  # type: ignore[no-any-return]
+    saved = {path: entry for path, entry in entries.items() if path in found or path not in places}
+    is_sound = all(isinstance(entry, dict) for entry in saved.values())
+    if not saved or not is_sound or saved.keys() == found.keys():
+        return entries
+    corrected = {path: entry for path, entry in entries.items() if path not in saved}
+    for path, record in found.items():
+        entry = corrected[path] = dict(saved.get(path, next(iter(saved.values()))))
+        if record.is_sequence and "seed" in entry:
+            entry.update(seed=record.options["seed"], **({} if path in saved else {"calls": []}))
+    return corrected
 
 
 def _match(places: dict[str, finding.Place], entries: Any) -> dict[str, Record]:
@@ -101,11 +125,20 @@ def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
     """
     places = _places_with_state(net)
     try:
-        (entries,) = documents.read("net", json.loads(Path(filename).read_bytes()), "layers")
+        document = json.loads(Path(filename).read_bytes())
+        marks = [_MARK] if isinstance(document, dict) and _MARK in document else []
+        saved, *_ = documents.read("net", document, "layers", *marks)
+        entries = saved if marks else _for_todays_places(places, saved)
         records = _match(places, entries)
         positions, calls = _check(records, entries)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot restore from {os.fspath(filename)}: {error}") from None
+    if entries is not saved:
+        warn(
+            f"{os.fspath(filename)} was saved with layers in other default places, which have "
+            f"since been corrected. The schedules and the {len(saved.keys() & entries.keys())} "
+            "layers that remain are restored, and the new layers start their masks afresh"
+        )
     if len(records) < len(places):
         warn(
             f"{os.fspath(filename)} holds nothing for the {len(places) - len(records)} layers "

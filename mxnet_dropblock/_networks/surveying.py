@@ -11,8 +11,8 @@ import mxnet as mx
 
 from .._gluon import blocks, tracing
 from .._graph import portable_form
+from .._graph.anatomy import Anatomy
 from .._graph.graph import Graph, Node, Output
-from .._graph.stages import Anatomy
 
 _CALL, _ORIGIN = "__dropblock_call__", "__dropblock_origin__"
 
@@ -109,6 +109,10 @@ class Survey:
         if origin:
             return None if origin[0] is self.model else self.paths[origin[0]]
         return self.paths[call.block] if call else None
+
+    def name_of(self, node: Node) -> str:
+        """As ``after=`` takes it: its block's path, or in a graph its own name."""
+        return (not self.origin_of(node) and self.path_of(node)) or node.name
 
     def _marked_graph(self, holder: Any) -> Graph:
         graph = Graph.of(symbol_of(holder))

@@ -8,7 +8,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import Block, ParameterDict, SymbolBlock, Trainer
 
-from .._gluon import trainers
+from .._gluon import hosts, trainers
 from .._legacy import settings
 from .._networks import finding
 from .._runtime import records
@@ -35,8 +35,10 @@ def _declare_contexts(parameters: Any, ctx: Any) -> None:
 def _collect_parameters(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Gluon tells its contexts only to parameters, so their dictionary must lead to the layers.
 
-    A rate that a child offers is not listed.
+    A rate that a child offers is not listed. And a net whose blocks were replaced passes here
+    before it trains, which is the moment to give it back its layers.
     """
+    hosts.restore_layers(self)
     parameters = original(self, *args, **kwargs)
     if records.exist():
         parameters = settings.without_settings(parameters)

@@ -144,6 +144,7 @@ class Record:
         self.is_sequence = False  # whether its seed fixes a sequence of masks, and not just one
         self.is_imported = False  # whether it was made for an operator in an existing graph
         self.is_added = False  # whether add_dropblock made it
+        self.is_found_in_graph = False  # whether its place came from the analysis of a graph
         self.is_fused = False  # whether fuse_dropblock was called on it
         self.is_assigned = False  # whether it may differ from the node that it was made for
         # A ramp's link to its optimizer, which a copy has to find for itself.

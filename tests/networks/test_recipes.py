@@ -125,8 +125,9 @@ def test_stochastic_depth_rises_over_all_units(name):
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_stochastic_depth_drops_a_branch_for_whole_samples(rank):
     x = S.var("data")
-    branch = S.Convolution(x, kernel=(1,) * rank, num_filter=4, no_bias=True, name="conv")
-    net = mx.gluon.SymbolBlock(insert_dropblock(x + branch, 0.5, recipe="stochastic-depth"), x)
+    stem = S.Convolution(x, kernel=(1,) * rank, num_filter=4, no_bias=True, name="stem")
+    branch = S.Convolution(stem, kernel=(1,) * rank, num_filter=4, no_bias=True, name="conv")
+    net = mx.gluon.SymbolBlock(insert_dropblock(stem + branch, 0.5, recipe="stochastic-depth"), x)
     net.initialize(mx.init.Constant(1 / 4))
     samples = in_training(net, mx.nd.ones((64, 4, *[9] * rank))).reshape(64, -1)
     assert set(samples.min(1)) == {1, 3} and (samples.min(1) == samples.max(1)).all()

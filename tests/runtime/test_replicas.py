@@ -167,7 +167,9 @@ def test_shards_get_slices_of_the_whole_batchs_mask(ctx, layout):
 @pytest.mark.one_path
 def test_the_distributed_example(ctx):
     command = ROOT / "examples/distributed.py", "--steps", 60, "--device", ctx.device_type
-    pattern = r"worker (\d): accuracy ([\d.]+)%, risen to 100%, weights (\w+), next masks (\w+) (\w+)"
+    pattern = (
+        r"worker (\d): accuracy ([\d.]+)%, risen to 100%, weights (\w+), next masks (\w+) (\w+)"
+    )
     runs = [sorted(re.findall(pattern, run_python(*command).stdout)) for _ in range(2)]
     first, second = runs[0]
     assert [a == b for a, b in zip(first, second)] == [False, True, True, False, False]

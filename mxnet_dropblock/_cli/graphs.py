@@ -1,0 +1,120 @@
+"""The commands that read a graph: plan and strip."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+from pathlib import Path
+from typing import Any
+
+import mxnet as mx
+
+from .._gluon.layer import DropBlock
+from .._graph.graph import Node, Output
+from .._graph.stripping import strip_dropblock
+from .._networks import adding, defaults, recipes, shapes
+from .._networks.describing import as_table, as_text, block_on, map_of
+from .._networks.places import Place
+from .._networks.surveying import Survey
+from .._runtime import checks, files
+from .._runtime.library import warn
+
+
+def _load(file: str) -> Any:
+    """MXNet's reader ends the process on some JSON that is no graph, so the outline comes first."""
+    data = Path(file).read_bytes()
+    try:
+        document = json.loads(data, strict=False)
+        for at, node in enumerate(document["nodes"]):
+            if not all(0 <= each[0] < at for each in node["inputs"]):
+                raise ValueError(f"node {at} reads one that does not come before it")
+        if not [document["nodes"][each[0]] for each in document["heads"]]:
+            raise ValueError("it has no output")
+        return mx.sym.load(file)
+    except (LookupError, TypeError):
+        raise ValueError(f"{file} is no symbol file: it holds no graph") from None
+    except (ValueError, mx.MXNetError) as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise ValueError(f"{file} is no whole symbol file: {reason}") from None
+
+
+def _from_zoo(name: str) -> Any:
+    """With random weights, so that nothing is downloaded."""
+    try:
+        return mx.gluon.model_zoo.vision.get_model(name)
+    except ValueError:
+        if importlib.util.find_spec("gluoncv"):
+            build = importlib.import_module("gluoncv.model_zoo.model_zoo")._models.get(name.lower())
+            if build:
+                return _without_download(build)
+    raise ValueError(
+        f"{name} is no file, and no net in MXNet's or an installed GluonCV's model zoo"
+    )
+
+
+def _without_download(build: Any) -> Any:
+    """GluonCV's nets with a backbone fetch its weights by default. The others refuse the switch."""
+    try:
+        return build(pretrained_base=False)
+    except (TypeError, Warning):
+        return build()
+
+
+def _span(values: list[str]) -> str:
+    first, last = values[0], values[-1]
+    return first if len(set(values)) == 1 else f"{first} to {last}"
+
+
+def _row(
+    number: int, members: list[Node], survey: Survey, layers: dict[Place, DropBlock], shape: Any
+) -> list[str]:
+    anatomy = survey.anatomy
+    sizes = map_of(shape, anatomy.maps[members[-1]].layout)
+    units = [anatomy.units[node] for node in members if node in anatomy.units]
+    nodes = {*members, *(node for unit in units for node in unit.branch)}
+    stages = {place.stage for place in layers if place.node in nodes}
+    layers = {p: layer for p, layer in layers.items() if p.stage in stages and p.can_be_reached}
+    dropped = {place.node for place in layers}
+    served = sum(not dropped.isdisjoint(unit.branch) for unit in units)
+    row = [str(number), as_text(sizes) or "unknown", str(len(units)), str(served)]
+    if not layers:
+        return [*row, "0", "", ""]
+    blocks = [block_on(sizes, layer) for layer in layers.values()]
+    rates = [f"{layer.p:.3g}" for layer in layers.values()]
+    return [*row, str(len(layers)), _span(blocks), _span(rates)]
+
+
+def plan(model: str, input_shape: tuple[int, ...], recipe: str) -> str:
+    """A row for each stage of the backbone, or with recipe 'neck' for each level."""
+    recipes.recipe_named(recipe)
+    is_file = Path(model).exists() or model.endswith(".json")
+    survey = Survey(_load(model) if is_file else _from_zoo(model))
+    settings = {"p": checks.DEFAULT_P, "block_size": checks.DEFAULT_BLOCK_SIZE, "ramp": 0}
+    unused = dict.fromkeys(("stages", "shortcuts", "after", "schedule", "keep_prob", "seed"))
+    layers = adding.make_layers(survey, recipe, **settings, **unused)
+    unreached = [place.name for place in layers if not place.can_be_reached]
+    if unreached:
+        warn(f"{unreached} get no DropBlock, as no block of the net gives those tensors")
+    parts = [[level] for level in defaults.levels_of(survey)] if recipe == "neck" else None
+    parts = parts or defaults.stages_of(survey)
+    found = shapes.infer(survey, [Output(members[-1]) for members in parts], input_shape)
+    rows = [
+        [
+            "level" if recipe == "neck" else "stage",
+            "map",
+            "units",
+            "with layers",
+            "layers",
+            "block",
+            "rate",
+        ]
+    ]
+    for number, (members, shape) in enumerate(zip(parts, found), 1):
+        rows.append(_row(number, members, survey, layers, shape))
+    return as_table(rows)
+
+
+def strip(source: str, target: str) -> None:
+    text = strip_dropblock(_load(source)).tojson(remove_amp_cast=False)
+    with files.replacing(target) as path:
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,57 @@
+"""The shapes of a model's tensors, before it has run."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import mxnet as mx
+
+from .._graph import stripping
+from .._graph.graph import Graph, Output
+from .._graph.maps import find_images, is_convolution, numbers
+from .._runtime import checks, symbols
+from .surveying import Survey
+
+
+def _with_batch(shape: Any, survey: Survey) -> list[tuple[int, ...]]:
+    """The shapes that may be meant, the likelier first."""
+    if not isinstance(shape, (list, tuple)) or not shape:
+        raise checks.refusal("input_shape", "sizes such as (3, 224, 224)", shape)
+    sizes = tuple(checks.integer("each size of input_shape", size, 1, 2**31 - 1) for size in shape)
+    first = next(filter(is_convolution, survey.anatomy.maps), None)
+    rank = len(numbers(first, "kernel")) + 2 if first else 4
+    return [sizes, (1, *sizes)] if len(sizes) >= rank else [(1, *sizes), sizes]
+
+
+def _infer(symbol: Any, inputs: list[str], shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # MXNet lists each weight that it cannot infer
+        found = symbol.infer_shape_partial(**dict.fromkeys(inputs, shape))[1]
+    return [tuple(each) if each and min(each) > 0 else () for each in found]
+
+
+def infer(survey: Survey, tensors: list[Output], input_shape: Any) -> list[tuple[int, ...]]:
+    """Each tensor's, or () where the graph does not tell."""
+    choices = _with_batch(input_shape, survey)
+    if survey.failure:
+        raise ValueError(
+            f"input_shape={input_shape} needs a net that runs on symbols ({survey.failure}); run "
+            "the net once instead"
+        )
+    if not tensors:
+        return []
+    version = Graph.of(mx.sym.var("data")).attrs  # or MXNet would upgrade the graph as an old one
+    graph = Graph.from_json(Graph(tensors, version).to_json())
+    stripping.strip(graph, lambda node: bool(node.schema and node.schema.can_be_layer))
+    nodes = graph.nodes()
+    images = find_images(nodes) or nodes[:1]
+    for node in images:
+        node.attrs.pop("__shape__", None)
+    symbol, errors = symbols.from_json(graph.to_json()), []
+    for shape in choices:
+        try:
+            return _infer(symbol, [node.name for node in images], shape)
+        except mx.MXNetError as error:
+            errors.append(" ".join(str(error).split()))
+    raise ValueError(f"input_shape={input_shape} does not fit this net: {errors[0]}")

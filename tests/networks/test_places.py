@@ -1,0 +1,373 @@
+"""The default places in unfamiliar graphs. A docstring names real nets of that kind."""
+
+import json
+import warnings
+
+from mxnet_dropblock import (
+    LinearSchedule,
+    add_dropblock,
+    describe_dropblock,
+    dropblock_layers,
+    dropblock_places,
+    insert_dropblock,
+    load_state,
+    remove_dropblock,
+    save_state,
+)
+from mxnet_dropblock._graph import fusing
+from mxnet_dropblock._graph.graph import Graph
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import gluon
+from mxnet.gluon import nn
+from mxnet.gluon.model_zoo import vision
+
+from support.helpers import GOLDEN, gluoncv_module, in_training
+from support.nets import small_resnet
+
+pytestmark = pytest.mark.filterwarnings("error:.*get no DropBlock")
+S = mx.sym
+DATA = S.var("data")
+
+
+def conv(x, name, channels=8, stride=1, kernel=3):
+    shape = {"kernel": (kernel,) * 2, "pad": (kernel // 2,) * 2, "stride": (stride,) * 2}
+    return S.Convolution(x, num_filter=channels, name=f"{name}_conv", **shape)
+
+
+def layer(x, name, *args, **options):
+    return S.relu(conv(x, name, *args, **options), name=name)
+
+
+def pooled(x):
+    return S.flatten(S.Pooling(x, kernel=(1, 1), global_pool=True, pool_type="avg"))
+
+
+def classifier(x):
+    return S.FullyConnected(pooled(x), num_hidden=4)
+
+
+def trunk(activation=lambda x, name: S.relu(x, name=name)):
+    x = DATA
+    for name in "abc":
+        x = activation(conv(x, name, stride=2), name)
+    return x
+
+
+def unit(x, name):
+    return S.elemwise_add(x, conv(layer(x, name), f"{name}_end"), name=f"{name}_sum")
+
+
+def rows(model, **options):
+    return [row.split() for row in describe_dropblock(model, **options).splitlines()[1:]]
+
+
+def places(symbol, recipe="auto", **options):
+    return [row[0] for row in rows(insert_dropblock(symbol, recipe=recipe, ramp=0, **options))]
+
+
+def as_block(symbol, initializer=None):
+    net = gluon.SymbolBlock(symbol, DATA)
+    net.initialize(initializer or mx.init.Normal(0.2))
+    return net
+
+
+@pytest.mark.parametrize("swaps", [False, True])
+def test_the_layout_follows_transposes(ctx, swaps):
+    """Files from keras-mxnet."""
+    x = DATA
+    for name in "ab":
+        x = conv(S.transpose(x, (0, 3, 1, 2)), name, 12, stride=2)
+        x = S.relu(S.swapaxes(x, 1, 3) if swaps else S.transpose(x, (0, 2, 3, 1)))
+    net = as_block(x, mx.init.One())
+    add_dropblock(net, block_size=5, count=1, stages=[2])
+    dropped = in_training(net, mx.nd.ones((2, 40, 40, 3))) == 0
+    assert set(dropped.sum((1, 2)).ravel()) == {25}
+
+
+def test_channels_in_the_middle_are_reported():
+    x = S.relu(S.transpose(conv(trunk(), "d", stride=2), (0, 2, 1, 3)))
+    with pytest.warns(UserWarning, match=r"\['d_conv'\] get no DropBlock"):
+        assert places(S.FullyConnected(x, num_hidden=2)) == ["b", "c"]
+
+
+def test_a_correction_to_the_image_is_no_unit():
+    """VDSR."""
+    x = layer(layer(DATA, "a"), "b")
+    assert places(S.relu(DATA + conv(x, "correction", 3)), "paper") == ["a", "b"]
+
+
+def test_the_input_gets_no_layer_on_a_first_units_shortcut():
+    x = unit(unit(unit(DATA, "a"), "b"), "c")
+    assert [name for name in places(x, "paper") if ":" in name] == [
+        "b_sum:shortcut",
+        "c_sum:shortcut",
+    ]
+
+
+def test_class_scores_get_no_layer():
+    """SqueezeNet and darknet_ref. Features that are merely pooled are no scores."""
+    assert places(pooled(layer(trunk(), "scores", kernel=1))) == ["b", "c"]
+    assert places(S.softmax(layer(trunk(), "scores"), axis=1)) == ["b", "c"]
+    features = S.relu(S.BatchNorm(conv(trunk(), "d", kernel=1)), name="d")
+    assert places(pooled(features)) == ["b", "c", "d"]
+
+
+def test_units_with_two_paths_in_and_out():
+    """DPN."""
+    x = layer(DATA, "stem")
+    for stage in "abc":
+        both = conv(x, f"{stage}_projection", 12, stride=2, kernel=1)
+        summed, grown = S.slice_axis(both, 1, 0, 8), S.slice_axis(both, 1, 8, None)
+        for index in range(3):
+            inner = layer(x, f"{stage}{index}", stride=1 if index else 2)
+            summed = summed + conv(inner, f"{stage}{index}_sum")
+            grown = S.concat(grown, conv(inner, f"{stage}{index}_new", 4))
+            x = S.concat(summed, grown)
+    assert [name for name in places(classifier(x)) if len(name) == 2] == [
+        f"{stage}{index}" for stage in "bc" for index in range(3)
+    ]
+
+
+def test_a_shortcut_that_is_padded_with_zeros():
+    """PyramidNet."""
+    x = layer(DATA, "stem")
+    for name, width in zip("ab", (10, 12)):
+        branch = conv(layer(x, name, width), f"{name}_end", width)
+        x = S.concat(x, S.zeros_like(S.slice_axis(branch, 1, 0, 2))) + branch
+    assert places(classifier(x)) == ["a", "a_end_conv", "b", "b_end_conv"]
+
+
+def odd_unit(x):
+    """As in AirNet, it enlarges a map, and so is not recognised."""
+    small = layer(layer(x, "odd"), "small", stride=2)
+    return S.relu(x + conv(S.UpSampling(small, scale=2, sample_type="nearest"), "end"), name="sum")
+
+
+def test_a_unit_that_is_not_recognised_takes_the_plain_rule():
+    net = classifier(odd_unit(unit(unit(unit(layer(DATA, "stem"), "a"), "b"), "c")))
+    assert places(net)[-2:] == ["odd", "small"]
+    with pytest.warns(UserWarning, match=r"\['odd', 'small'\] get no DropBlock"):
+        assert len(places(net, "stochastic-depth")) == 3
+
+
+def test_its_sum_counts_as_a_shortcut():
+    net = classifier(odd_unit(layer(DATA, "stem")))
+    assert places(net, "paper") == [*places(net), "sum"] == ["stem", "odd", "small", "sum"]
+
+
+def test_a_convolution_between_units_gets_no_layer():
+    """DarkNet-53."""
+    x = DATA
+    for stage in "abc":
+        x = unit(unit(layer(x, f"{stage}_down", stride=2), f"{stage}0"), f"{stage}1")
+    assert [name for name in places(classifier(x)) if "_" not in name] == ["b0", "b1", "c0", "c1"]
+
+
+def test_a_plain_backbone_under_a_residual_head():
+    """Lightweight OpenPose."""
+    x = DATA
+    for stage in "abc":
+        x = layer(layer(x, f"{stage}0", stride=2), f"{stage}1")
+    assert places(conv(unit(x, "head"), "heatmaps", kernel=1)) == ["b0", "b1", "c0", "c1"]
+
+
+def test_a_classifier_that_reduces_the_map_is_no_stage():
+    """MSDNet."""
+    x = DATA
+    for stage in "ab":
+        for index in range(12):
+            x = layer(x, f"{stage}{index}", stride=1 if index else 2)
+    x = layer(layer(x, "head0", stride=2), "head1", stride=2)
+    assert {name[0] for name in places(classifier(x))} == {"a", "b"}
+
+
+def pyramid():
+    fine = layer(layer(DATA, "a", stride=2), "b", stride=2)
+    top = layer(layer(layer(fine, "c", stride=2), "d"), "top", kernel=1)
+    merged = layer(fine, "lateral", kernel=1) + S.UpSampling(top, scale=2, sample_type="nearest")
+    levels = top, layer(merged, "smooth")
+    return S.Group([conv(x, f"{head}{at}") for at, x in enumerate(levels) for head in "pq"])
+
+
+def test_a_pyramids_laterals_belong_to_its_neck():
+    """RetinaFace."""
+    assert places(pyramid()) == ["b", "c", "d"]
+    assert places(pyramid(), "neck") == ["top", "smooth"]
+
+
+def test_a_region_proposal_network_is_a_head():
+    """Faster R-CNN on VGG."""
+    features = trunk()
+    rpn = layer(features, "rpn")
+    scores, offsets = conv(rpn, "scores", 24, kernel=1), conv(rpn, "offsets", 48, kernel=1)
+    regions = S.contrib.Proposal(scores, offsets, S.var("image_info"))
+    x = S.ROIPooling(features, regions, pooled_size=(7, 7), spatial_scale=1 / 8)
+    assert places(S.FullyConnected(x, num_hidden=4)) == ["b", "c"]
+
+
+SPELLINGS = {
+    "PReLU": lambda x: S.maximum(x, 0) + 0.25 * S.minimum(x, 0),
+    "Keras's PReLU": lambda x: S.broadcast_add(S.relu(x), -0.25 * S.relu(-x)),
+    "maximum": lambda x: S.maximum(x, 0.1 * x),
+    "where": lambda x: S.where(x > 0, x, 0.1 * x),
+    "mish": lambda x: x * S.tanh(S.log1p(S.exp(x))),
+    "GELU": lambda x: 0.5 * x * (1 + S.tanh(0.8 * (x + 0.044715 * x**3))),
+    "maxout": lambda x: S.maximum(*S.split(x, 2)),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_an_activation_of_several_nodes_is_dropped_as_one(name):
+    net = as_block(trunk(lambda x, _: SPELLINGS[name](x)))
+    assert len(add_dropblock(net, 0.4, 2)) == 2
+    output = in_training(net, mx.nd.random.normal(shape=(256, 3, 32, 32)))
+    assert (output == 0).mean() == pytest.approx(0.4, abs=0.04)
+
+
+def test_an_unknown_activation_is_reported_by_its_whole_name():
+    name = "a_convolution_with_a_name_that_is_longer_than_most"
+    symbol = classifier(S.sin(conv(trunk(), name, stride=2)))
+    with pytest.warns(UserWarning, match=rf"\['{name}_conv'\] get no DropBlock"):
+        assert places(symbol) == ["b", "c"]
+    assert f"'{name}_conv'" in dropblock_places(symbol).splitlines()[-1]
+
+
+def test_convolutions_in_a_loop_are_reported():
+    steps, _ = S.contrib.foreach(lambda x, _: (layer(x, "inner"), []), S.stack(trunk()), [])
+    with pytest.warns(UserWarning, match="foreach.* get no DropBlock"):
+        places(steps)
+
+
+@mx.operator.register("BatchNormAddRelu")
+class FusedNorm(mx.operator.CustomOpProp):
+    """Has the inputs of NVIDIA's operator. It is never run."""
+
+    def list_arguments(self):
+        return ["data", "gamma", "beta", "addend"]
+
+
+@mx.operator.register("BatchNormThatActivates")
+class ActivatingNorm(mx.operator.CustomOpProp):
+    def __init__(self, act_type):
+        super().__init__()
+
+
+def test_activations_that_are_part_of_a_normalization():
+    """NVIDIA's ResNet-50."""
+
+    def activated(x, name, stride=1):
+        x = conv(x, name, stride=stride)
+        return S.Custom(x, op_type="BatchNormThatActivates", act_type="relu", name=name)
+
+    x = activated(DATA, "stem")
+    for name in "abc":
+        branch = conv(activated(x, name, 2), f"{name}_end")
+        shortcut = S.BatchNorm(conv(x, f"{name}_projection", stride=2, kernel=1))
+        x = S.Custom(data=branch, addend=shortcut, op_type="BatchNormAddRelu", name=f"{name}_sum")
+    expected = [[name, f"{name}_end_conv", f"{name}_sum:shortcut"] for name in "bc"]
+    assert places(classifier(x), "paper") == [*expected[0], *expected[1]]
+
+
+@pytest.mark.one_path
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [("dpn68", 42), ("pyramidnet110_a48_cifar10", 72), ("msdnet22", 138), ("darknet_ref", 2)],
+)
+def test_real_nets(name, layers):
+    net = pytest.importorskip("gluoncv2.model_provider").get_model(name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*slice_axis.*no block of the net gives")  # DPN's
+        assert len(add_dropblock(net, recipe="auto", ramp=0)) == layers
+
+
+def test_a_state_that_was_saved_with_earlier_places_still_loads(tmp_path):
+    """The golden file also has a layer on SqueezeNet's scores."""
+    net, schedule, file = vision.squeezenet1_0(), LinearSchedule(8), tmp_path / "state.json"
+    layers = add_dropblock(net, schedule=schedule, seed=1)
+    with pytest.warns(UserWarning, match="other default places.*15 layers that remain"):
+        load_state(net, GOLDEN / "squeezenet-state-v1.json")
+    assert schedule.position == 3
+    assert {each._record.progress.next_call() for each in layers} == {2}
+
+    save_state(net, file)
+    other = vision.squeezenet1_0()
+    add_dropblock(other, schedule=LinearSchedule(8), seed=1, stages=[4])
+    with pytest.raises(ValueError, match="cannot restore"):
+        load_state(other, file)
+
+
+def test_a_state_whose_layers_have_all_moved_restores_the_schedule(tmp_path):
+    schedule, file = LinearSchedule(8), tmp_path / "state.json"
+    net = vision.vgg11()
+    add_dropblock(net, schedule=schedule, seed=1)
+    layers = {"gone.dropblock": {"position": 5, "seed": 9, "calls": [4]}}
+    file.write_text(json.dumps({"format": "mxnet_dropblock.net", "version": 1, "layers": layers}))
+    with pytest.warns(UserWarning, match="other default places"):
+        load_state(net, file)
+    assert schedule.position == 5
+
+
+def replace_norms(block, make):
+    for key, child in list(block._children.items()):
+        if isinstance(child, nn.BatchNorm):
+            block._children[key] = make()
+            if key in vars(block):
+                vars(block)[key] = block._children[key]
+        replace_norms(child, make)
+
+
+def test_layers_stay_when_batchnorms_are_replaced(hybridize):
+    net = gluoncv_module("model_zoo").get_model("resnet18_v1b")
+    layers = add_dropblock(hybridize(net), recipe="paper")
+    replace_norms(net, nn.BatchNorm)
+    net.initialize()
+    in_training(net, mx.nd.ones((2, 3, 64, 64)))
+    assert [each._record.progress.masks_drawn() for each in layers] == [1] * 12
+    assert remove_dropblock(net) == layers and not dropblock_layers(net)
+
+
+@pytest.mark.filterwarnings("error:the blocks at")
+def test_layers_that_leave_with_a_larger_block_are_reported_once():
+    net = small_resnet(1, "BasicBlock")
+    add_dropblock(net, recipe="auto", ramp=0)
+    net.features._children["3"] = nn.Conv2D(8, 1)
+    with pytest.warns(UserWarning, match=r"'features.3.1.body.4'\] have been replaced"):
+        net.initialize()
+    assert len(dropblock_layers(net)) == 4
+
+
+@pytest.mark.parametrize("shape", [(3, 64, 96), (5, 3, 64, 96)])
+def test_the_maps_are_known_before_the_net_has_run(shape):
+    net = vision.resnet18_v1()
+    add_dropblock(net, block_size=4, recipe="paper")
+    symbol = net(DATA)
+    expected = [rows(each, input_shape=shape) for each in (net, symbol)]
+    assert {tuple(row[2:4]) for row in expected[0]} == {("4x6", "4x4"), ("2x3", "2x3(whole)")}
+    net.initialize()
+    net(mx.nd.ones((1, *shape[-3:])))
+    assert [rows(each) for each in (net, symbol)] == expected
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1), (3, 0, 64), "64", (3, 64)])
+def test_a_shape_that_does_not_fit_is_refused(shape):
+    net = vision.vgg11()
+    add_dropblock(net)
+    with pytest.raises(ValueError, match="input_shape"):
+        describe_dropblock(net, shape)
+
+
+@pytest.mark.one_path
+def test_a_deeper_graph_is_walked_no_more_often(monkeypatch):
+    def visits(depth):
+        x, seen, nodes = layer(DATA, "stem"), [], Graph.nodes
+        for index in range(depth):
+            x = unit(x, f"u{index}")
+        with monkeypatch.context() as patch:
+            patch.setattr(Graph, "nodes", lambda graph: seen.append(found := nodes(graph)) or found)
+            fusing.to_run(insert_dropblock(x, recipe="paper"))
+        return np.sum([len(each) for each in seen])
+
+    assert visits(80) < 4.5 * visits(20)
