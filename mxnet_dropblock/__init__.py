@@ -24,14 +24,13 @@ if not _is_running_doctor():
     from ._graph.portable_form import portable_symbol
     from ._graph.stripping import strip_dropblock
     from ._graph.upgrading import upgrade_symbol
-    from ._legacy.checkpoints import upgrade_checkpoint
     from ._networks.adding import add_dropblock, insert_dropblock, replace_gluoncv_dropblock
     from ._networks.describing import describe_dropblock, dropblock_places
     from ._networks.exporting import export_without_dropblock
     from ._networks.finding import dropblock_layers
     from ._networks.fusing import fuse_dropblock
     from ._networks.removing import remove_dropblock
-    from ._networks.resuming import load_state, save_state
+    from ._networks.resuming import load_state, save_state, upgrade_checkpoint
     from ._ops.masks import gen_mask, pack_mask, unpack_mask
     from ._ops.streams import DropBlockStates
 

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 
@@ -29,6 +30,14 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if WHY_PORTABLE and item.get_closest_marker("native"):
         pytest.skip("needs the full registration")
+
+
+@pytest.fixture(autouse=True)
+def _drained_engine():
+    """oneDNN reads the environment on MXNet's threads, and pytest changes it between tests."""
+    yield
+    with contextlib.suppress(mx.MXNetError):  # from a call that the test made fail
+        mx.nd.waitall()
 
 
 def context_or_skip(device):

@@ -1,11 +1,10 @@
-"""What ramps and schedules need done around each call of a layer or of a graph."""
+"""What threads, ramps and schedules need done around each call of a layer or of a graph."""
 
 from __future__ import annotations
 
-import threading
 from typing import Any, Callable
 
-from .._runtime import ordering
+from .._runtime import ordering, threads
 from .._runtime.library import WHY_PORTABLE, warn
 from .._runtime.records import Record
 from . import schedules, trainers
@@ -22,11 +21,6 @@ def _warn_of_no_optimizer(lost: list[Record]) -> None:
         )
 
 
-def _is_mxnets_own_thread() -> bool:
-    """Those run ``autograd.Function.backward``, which belongs to a step that Python has left."""
-    return isinstance(threading.current_thread(), threading._DummyThread)
-
-
 def run(
     call: Callable[[], Any],
     followed: list[Record],
@@ -35,10 +29,12 @@ def run(
     data: Callable[[], list[Any]],
 ) -> Any:
     """Returns ``call()``, which runs the `followed` layers on arrays computed from ``data()``."""
+    threads.enter(ctx)
     rising = [record for record in followed if record.settings.ramp]
     if is_training:
         schedules.note_training(record.settings.schedule for record in followed)
-    if not rising or _is_mxnets_own_thread():
+    # A Function's backward belongs to a step that the optimizer may have counted already.
+    if not rising or threads.is_callback():
         return call()
     trainers.find_for(rising, is_training)
     counts = {record.count: record for record in rising}

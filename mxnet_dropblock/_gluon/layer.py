@@ -8,13 +8,11 @@ from typing import Any, Sequence
 
 import mxnet as mx
 
-from .._legacy import offering as legacy
-from .._legacy.settings import stem_of_names
 from .._ops import operators
 from .._runtime import checks, records, replicas
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
-from . import calls, trainers
+from . import calls, rate_input, trainers
 from .schedules import Schedule
 
 _FIXED = ("axes", "layout", "normalize", "calibrate", "seed", "edges", "block_fraction", "count")
@@ -137,7 +135,7 @@ class DropBlock(mx.gluon.HybridBlock):
             share=None if schedule is None else schedule._share,
         )
         record.is_sequence, record.prefix = seed is not None, self.prefix
-        record.legacy_stem = stem_of_names(self.prefix, prefix is not None)
+        record.legacy_stem = rate_input.stem_of_names(self.prefix, prefix is not None)
         self._hold(record)
         replicas.process.join_early()
 
@@ -182,6 +180,7 @@ class DropBlock(mx.gluon.HybridBlock):
         checks.alone("count", self.count, p=value)
         p, revision = checks.fraction("p", value), self._record.settings.revision + 1
         self._assign(p=p, applied_p=records.to_float32(p), revision=revision, scheduled_p=None)
+        rate_input.publish(self._record)
 
     @property
     def keep_prob(self) -> float | None:
@@ -261,14 +260,14 @@ class DropBlock(mx.gluon.HybridBlock):
     def forward(self, x: Any, *args: Any) -> Any:
         if not isinstance(x, mx.sym.Symbol):
             return super().forward(x, *args)
-        with legacy.offering_rate_if_called_directly(self):
+        with rate_input.offering_rate_if_called_directly(self):
             return super().forward(x, *args)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         if F is not mx.sym:
             return self._on_array(x)
         inputs, attributes = {"data": x}, operators.layer_attributes(self._record)
-        legacy.add_offered_rate(self, inputs, attributes)
+        rate_input.add_offered_rate(self, inputs, attributes)
         output = operators.on_symbols("GPUDropblock", inputs, attributes, "fwd")
         self._record.keep_for_node(bool(WHY_PORTABLE))
         return output
@@ -279,24 +278,23 @@ class DropBlock(mx.gluon.HybridBlock):
         def call() -> Any:
             return operators.on_arrays("GPUDropblock", [x], operators.layer_attributes(record))
 
-        if not (record.settings.ramp or record.settings.schedule):
-            return call()
         return calls.run(call, [record], mx.autograd.is_training(), x.ctx, lambda: [x])
 
     def collect_params(self, select: str | None = None) -> Any:
         parameters = super().collect_params(select)
-        parameters.update(legacy.offered_parameters(self, select))
+        parameters.update(rate_input.offered_parameters(self, select))
         return parameters
 
     def __copy__(self) -> DropBlock:
         twin = object.__new__(type(self))
-        twin.__dict__ = {**vars(self), legacy.OFFERED: None}
+        twin.__dict__ = {**vars(self), rate_input.OFFERED: None}
         twin._clear_cached_op()
         twin._hold(copy.copy(self._record))
         return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        inherited = getattr(super(), "__setstate__", None)  # only once an old pickle is opened
+        inherited(state) if inherited else self.__dict__.update(state)
         self._hold(self._record)
 
     def _alias(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Iterable
 
 import mxnet as mx
 
-from .splicing import Splice
+from .splicing import Splice, innermost_method, own_code
 
 KEY = "shortcut_dropblock"
 
@@ -31,7 +31,7 @@ class OnInput(Splice):
         self, unit: Any, layer: Any, readers: Iterable[str], position: int = 0, key: str = KEY
     ) -> None:
         self.key, self._readers, self._position = key, list(readers), position
-        super().__init__(unit, layer)
+        super().__init__(unit, layer, innermost_method(unit))
 
     def _replacements(self) -> dict[str, Any]:
         return {self._method: self._run}
@@ -46,7 +46,7 @@ class OnInput(Splice):
         twin: Any = object.__new__(type(unit))
         before = {**vars(unit), **stand_ins}
         vars(twin).update(before)
-        forward = getattr(type(unit), self._method)
+        forward = own_code(unit, self._method)
         output = forward(twin, *args[:at], dropped, *args[at + 1 :], **kwargs)
         vars(unit).update({k: v for k, v in vars(twin).items() if before.get(k, twin) is not v})
         return output

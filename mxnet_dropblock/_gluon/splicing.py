@@ -13,6 +13,12 @@ from mxnet.gluon import Block, HybridBlock
 
 KEY = "dropblock"  # the layer's attribute, and the last part of its path
 _SPLICE = "_dropblock_splice"
+TRACED = "_dropblock_traced_forward"  # while a block is traced: its `forward`, fit for symbols
+
+
+def own_code(block: Any, name: str) -> Any:
+    """The function that the block's class has under that name, with no layer spliced on."""
+    return (name == "forward" and vars(block).get(TRACED)) or getattr(type(block), name)
 
 
 def forward_method(block: Any) -> str:
@@ -20,14 +26,20 @@ def forward_method(block: Any) -> str:
     return "hybrid_forward" if type(block).forward is HybridBlock.forward else "forward"
 
 
+def innermost_method(block: Any) -> str:
+    """A block that has both runs `hybrid_forward` from `forward`, perhaps as a cached graph."""
+    code = getattr(type(block), "hybrid_forward", HybridBlock.hybrid_forward)
+    return forward_method(block) if code is HybridBlock.hybrid_forward else "hybrid_forward"
+
+
 class Splice:
     """Puts `layer` behind `block`. A block can have several, each with another `key`."""
 
     key = KEY
 
-    def __init__(self, block: Any, layer: Any) -> None:
+    def __init__(self, block: Any, layer: Any, method: str | None = None) -> None:
         self.block, self.layer = block, layer
-        self._method = forward_method(block)
+        self._method = method or forward_method(block)
         bound = {_SPLICE: self, "apply": self._apply, **self._replacements()}
         if not hasattr(block, self.key):
             bound[self.key] = layer
@@ -47,7 +59,7 @@ class Splice:
         return {self._method: self._run_after}
 
     def _original(self, name: str) -> Any:
-        return self._hidden[name] or getattr(type(self.block), name).__get__(self.block)
+        return self._hidden[name] or own_code(self.block, name).__get__(self.block)
 
     def _run_after(self, *args: Any, **kwargs: Any) -> Any:
         x = self._original(self._method)(*args, **kwargs)

@@ -20,11 +20,11 @@ _MUTABLE = (list, set, dict, collections.OrderedDict)
 _FOR_SYMBOLS = {"nd": mx.sym, "ndarray": mx.sym, "np": mx.sym.np, "npx": mx.sym.npx}
 
 
-def _symbolic_class(kind: Any) -> Any:
-    """A subclass whose `forward` finds ``mx.sym`` wherever its module has ``mx.nd``."""
+def _symbolic_forward(kind: Any) -> Any:
+    """A copy of a class's `forward` that finds ``mx.sym`` wherever its module has ``mx.nd``."""
     forward = kind.forward
     if not isinstance(forward, types.FunctionType) or forward.__module__.startswith("mxnet."):
-        return kind
+        return None
     swaps = {id(getattr(mx, name)): module for name, module in _FOR_SYMBOLS.items()}
     swaps[id(mx)] = types.SimpleNamespace(**{**vars(mx), **_FOR_SYMBOLS})
     names = {name: swaps.get(id(value), value) for name, value in forward.__globals__.items()}
@@ -32,7 +32,7 @@ def _symbolic_class(kind: Any) -> Any:
         forward.__code__, names, None, forward.__defaults__, forward.__closure__
     )
     twin.__kwdefaults__ = forward.__kwdefaults__
-    return type(kind.__name__, (kind,), {"forward": twin})
+    return twin
 
 
 @contextlib.contextmanager
@@ -49,15 +49,16 @@ def leaving_no_mark(net: Any) -> Iterator[None]:
             block._scope._counter = dict(counters[block])
             for hooks in ("_forward_pre_hooks", "_forward_hooks"):
                 vars(block)[hooks] = collections.OrderedDict()
-            if not isinstance(block, mx.gluon.HybridBlock):
-                object.__setattr__(block, "__class__", _symbolic_class(kind))
+            forward = None if isinstance(block, mx.gluon.HybridBlock) else _symbolic_forward(kind)
+            if forward:
+                vars(block)[splicing.TRACED] = forward
+                vars(block).setdefault("forward", forward.__get__(block))
         with mx.name.NameManager():
             yield
     finally:
         random.setstate(generators[0])
         np.random.set_state(generators[1])
-        for block, kind, attributes in saved:
-            object.__setattr__(block, "__class__", kind)
+        for block, _, attributes in saved:
             for name in vars(block).keys() - attributes.keys():
                 del vars(block)[name]
             vars(block).update(attributes)

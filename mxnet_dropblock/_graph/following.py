@@ -9,15 +9,16 @@ from __future__ import annotations
 import uuid
 from typing import Any
 
-from .._legacy import settings as legacy
 from .._ops import operators, portable
 from .._runtime import checks, records
+from .._runtime.library import WHY_PORTABLE
 from .._runtime.records import Record
 from .._runtime.schemas import text_of
-from . import fusing
+from . import fusing, portable_form, rate_inputs
 from .graph import Graph, Node
 
 _RAMP, _SCHEDULED_P = "__ramp__", "__scheduled_p__"
+_OF_THE_LAYER = "__layer__", _RAMP, _SCHEDULED_P
 
 
 def detach(node: Node) -> None:
@@ -80,9 +81,11 @@ def _marked_copies(graph: Graph) -> list[Node]:
 
 
 def after_reading(graph: Graph) -> Any:
-    """The symbol for a graph that was read from text, with new records and marks."""
+    """The symbol for a graph that was read: in the form that runs here, with new records."""
     for node in graph.dropblock_nodes():
         detach(node)
+    if WHY_PORTABLE:
+        portable_form.make_all_portable(graph)
     for node in _marked_copies(graph):
         node.attrs["__uid__"] = uuid.uuid4().hex
     return with_records(graph)
@@ -101,7 +104,7 @@ def _rate_of(node: Node) -> float:
     if text_of(node.attrs, "p") or "rate" not in inputs:
         return float(node.argument("p"))
     factors = (inputs[name].node for name in ("rate", "share") if name in inputs)
-    return legacy.rate_from(legacy.initial_value(each.attrs) for each in factors)
+    return rate_inputs.rate_from(rate_inputs.initial_value(each.attrs) for each in factors)
 
 
 def _record_for(node: Node) -> Record:
@@ -118,9 +121,11 @@ def _record_for(node: Node) -> Record:
 def _layer_of(node: Node) -> Any:
     """Something that is equal for the nodes of one layer."""
     if "__layer__" in node.attrs:
-        return tuple(sorted(node.attrs.items()))
+        # MXNet's own attributes tell where a node is, such as in which loop's body.
+        own = (key for key in node.attrs if not key.startswith("__") or key in _OF_THE_LAYER)
+        return frozenset((key, node.attrs[key]) for key in own)
     rate = node.named_inputs().get("rate")
-    return rate.node.name if rate and legacy.SETTING_NAME.search(rate.node.name) else node
+    return rate.node.name if rate and rate_inputs.SETTING_NAME.search(rate.node.name) else node
 
 
 def follow(node: Node, record: Record) -> None:

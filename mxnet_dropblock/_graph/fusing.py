@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
+import mxnet as mx
+
 from .._ops import portable
 from .._runtime import records, symbols
 from .._runtime.library import WHY_PORTABLE
@@ -16,6 +18,7 @@ from . import casts, portable_form
 from .graph import Graph, Node, Output
 from .patterns import Pattern, Uses, find_patterns
 
+_HAS_ONEDNN = mx.runtime.Features().is_enabled("MKLDNN")
 OPERATOR = "_fused_GPUDropblock"
 MARK = "__fuse__"  # asks for one node what Record.is_fused asks for all of a layer's
 # Of the attributes that MXNet would take for its own, these are a layer's.
@@ -36,11 +39,23 @@ def _can_fuse(node: Node) -> bool:
     return is_simple and has_usual_inputs and (MARK in node.attrs or _is_wanted(node.record))
 
 
+def _treatment_of_nan(pattern: Pattern) -> dict[str, str]:
+    """oneDNN's and cuDNN's ReLU turn NaN into 0, as does one that MXNet joins with an addition."""
+    is_activation = any(node.op == "Activation" for node in pattern.nodes)
+    is_joined = len(pattern.terms) > 1 and os.environ.get("MXNET_USE_FUSION") != "0"
+    has_onednn = _HAS_ONEDNN and os.environ.get("MXNET_MKLDNN_ENABLED") != "0"
+    return {
+        "gpu_zeroes_nan": str(is_activation or is_joined),
+        "onednn_zeroes_nan": str(is_activation and has_onednn),
+    }
+
+
 def _fuse(pattern: Pattern) -> Node:
     """The last node becomes the fused one, so the output keeps its name."""
     last = pattern.nodes[-1]
     attrs = {key: last.attrs[key] for key in ("__ctx_group__",) if key in last.attrs}
     attrs.update(relu=str(pattern.has_relu), has_rhs=str(len(pattern.terms) > 1))
+    attrs.update(_treatment_of_nan(pattern))
     inputs = []
     for side, (data, layer) in zip(("lhs", "rhs"), pattern.terms):
         inputs += [data, *(layer.inputs[1:] if layer else ())]

@@ -6,7 +6,9 @@ import collections
 import os
 from typing import Any, Collection, NamedTuple
 
+from .._runtime.library import WHY_PORTABLE
 from .graph import Graph, Node, Output
+from .maps import feature_maps
 
 
 class Term(NamedTuple):
@@ -67,6 +69,7 @@ class _Matcher:
         self._nodes, self._layers = graph.nodes(), layers
         self._consumers, self._uses = graph.consumers(), Uses(graph)
         self._taken: set[Node] = set()
+        self._known_shapes = feature_maps(graph) if WHY_PORTABLE else {}
         self._order = {node: at for at, node in enumerate(self._nodes)}
         self._readers: dict[Output, set[Node]] = collections.defaultdict(set)
         self._nodes_of: dict[Any, set[Node]] = collections.defaultdict(set)  # by record
@@ -108,6 +111,9 @@ class _Matcher:
         if not _is_addition(addition):
             return None
         lhs, rhs = addition.inputs
+        # The portable form cannot infer the shape of one operand, such as a bias, from the other's.
+        if (lhs.node in self._known_shapes) != (rhs.node in self._known_shapes):
+            return None
         right = self._term_for(rhs)
         left = right and self._term_for(lhs, right.data)
         if not left or not right or not (left.layer or right.layer):

@@ -42,9 +42,13 @@ def make_portable(node: Node) -> None:
     node.op, node.attrs, node.inputs = last.op, last.attrs, last.inputs
 
 
+def make_all_portable(graph: Graph) -> None:
+    for node in [node for _, node in graph.walk() if node.op in SCHEMAS]:
+        make_portable(node)
+
+
 def portable_symbol(symbol: Any) -> Any:
     """The same graph in the form that runs on any build of MXNet 1.9, with the same parameters."""
     graph = Graph.of(symbol)
-    for node in [node for _, node in graph.walk() if node.op in SCHEMAS]:
-        make_portable(node)
+    make_all_portable(graph)
     return graph.to_symbol()

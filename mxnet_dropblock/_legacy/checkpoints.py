@@ -12,8 +12,9 @@ from mxnet.gluon.block import _common_prefix
 
 from .._gluon import blocks
 from .._gluon.layer import DropBlock
+from .._gluon.rate_input import without_settings, without_unwanted_settings
+from .._graph.rate_inputs import SETTING_NAME
 from .._runtime import checks, files, records
-from .settings import SETTING_NAME, without_settings, without_unwanted_settings
 
 _ARRAY_FILE = (0x112).to_bytes(8, "little")  # how mx.nd.save begins
 
@@ -151,13 +152,7 @@ def _upgraded_parameters(net: Any, arrays: Any) -> dict[str, Any] | None:
     return None if arrays.keys() == keys else arrays
 
 
-def upgrade_checkpoint(net: Any, old: str | os.PathLike[str], new: str | os.PathLike[str]) -> None:
-    """Rewrite a file of the first release, whose layers had hidden parameters, for today's.
-
-    That is a file of ``Trainer.save_states``, or of ``save_parameters`` for a network that holds a
-    ``SymbolBlock``. `net` must be built as it was when the file was written. A file that needs
-    nothing is copied. One that does not fit raises ``ValueError``, and nothing is written.
-    """
+def upgrade(net: Any, old: str | os.PathLike[str], new: str | os.PathLike[str]) -> None:
     checks.instance("net", net, mx.gluon.Block, "a gluon.Block")
     content, arrays = Path(old).read_bytes(), None
     load, save = (mx.npx.load, mx.npx.save) if mx.is_np_array() else (mx.nd.load, mx.nd.save)

@@ -7,21 +7,22 @@ any order. So each of those parameters makes its successor once, for whichever a
 from __future__ import annotations
 
 import functools
-import sys
-import types
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
-from .._gluon import schedules, splicing
+from .._gluon import splicing, symbol_blocks
 from .._gluon.layer import DropBlock
+from .._gluon.rate_input import Setting
 from .._graph import following
 from .._graph.graph import Graph
-from .._ops import operators, streams
-from .._runtime import environment, records
-from . import inputs, resnets
-from .settings import SETTING_NAME, Setting
+from .._graph.rate_inputs import SETTING_NAME, drop_settings, settings_of
+from .._networks import resnets
+from .._ops import operators
+from .._runtime import records
+
+__all__ = ["DropBlock"]  # for _layer.py, since a layer alone must bring the conversion too
 
 
 class Number(Setting):
@@ -78,14 +79,14 @@ def _convert_symbol_block(block: Any) -> None:
     parameters, graph = block._params._params, Graph.of(block._cached_graph[1])
     chosen = set()
     for node in graph.dropblock_nodes():
-        found = {key: parameters.get(each.name) for key, each in inputs.settings_of(node).items()}
+        found = {key: parameters.get(each.name) for key, each in settings_of(node).items()}
         if isinstance(found.get("rate"), Number):
             record = _record_of(found, node.attrs)
             following.follow(node, record)
             node.attrs.update(operators.layer_attributes(record))
             chosen.add(node)
-    inputs.drop_settings(graph, chosen.__contains__)
-    inputs.set_graph(block, graph)
+    drop_settings(graph, chosen.__contains__)
+    symbol_blocks.set_graph(block, graph)
 
 
 class _Spliced:
@@ -104,7 +105,7 @@ def _blank(mixin: type[_Spliced], kind: type) -> Any:
     return block
 
 
-def convert_block(block: Any) -> None:
+def _convert_block(block: Any) -> None:
     """For any block, once its state is restored."""
     state = vars(block)
     if isinstance(block, mx.gluon.SymbolBlock):
@@ -121,21 +122,16 @@ def convert_block(block: Any) -> None:
         state.pop("_was_spliced").splice(block, state.pop("dropblock"))
 
 
-def _module(name: str, **members: Any) -> None:
-    module = types.ModuleType(f"{environment.PACKAGE}.{name}")
-    vars(module).update(members)
-    sys.modules[module.__name__] = module
+def _unpickle_block(self: Any, state: Any) -> None:
+    """As without it, and then a block of the first release becomes one of today."""
+    inherited = getattr(super(mx.gluon.Block, self), "__setstate__", None)
+    attributes, slots = state if isinstance(state, tuple) and not inherited else (state, {})
+    inherited(state) if inherited else vars(self).update(attributes or {})
+    for name, value in slots.items():
+        setattr(self, name, value)
+    _convert_block(self)
 
 
-# A pickle names the module that each class was in.
-_module("_layer", DropBlock=DropBlock)
-_module("_settings", Number=Number, Counter=Counter)
-_module("_streams", DropBlockStates=streams.DropBlockStates, _Reserve=streams._Reserve)
-_module("_schedules", **{k: v for k, v in vars(schedules).items() if isinstance(v, type)})
-_module(
-    "_splice",
-    _blank=_blank,
-    _FollowedBlock=_Spliced,
-    _FollowedHybridBlock=_Spliced,
-    _DroppedIdentity=_DroppedIdentity,
-)
+# A pickle imports this module on meeting its first old class, before any block that holds one of
+# those is restored.
+mx.gluon.Block.__setstate__ = _unpickle_block

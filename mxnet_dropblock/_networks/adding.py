@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Sequence
 
 import mxnet as mx
@@ -12,7 +13,7 @@ from .._gluon.layer import DropBlock
 from .._gluon.schedules import Schedule
 from .._runtime import checks
 from .._runtime.library import native, warn
-from . import attaching, defaults, recipes
+from . import attaching, defaults, finding, recipes
 from .naming import named_places
 from .places import Place
 from .surveying import Survey
@@ -21,10 +22,15 @@ _MOST_ON_SHORTCUTS = 9  # with a rising rate. ResNet-50 has as many; see docs/ac
 _PEER_MODULES = ("gluoncv.nn.dropblock", "resnest.gluon.dropblock")
 
 
-def _seeds(seed: int | None, count: int) -> list[int | None]:
+def _seeds(seed: int | None, count: int, model: Any = None) -> list[int | None]:
+    """None that a layer of `model` has, so that two calls with one seed make no twins."""
     if seed is None:
         return [None] * count
-    return [native.DropblockSequenceKey(checks.seed(seed), index) for index in range(count)]
+    taken = (
+        set() if model is None else {p.record.options.get("seed") for p in finding.places_in(model)}
+    )
+    keys = (native.DropblockSequenceKey(checks.seed(seed), index) for index in itertools.count())
+    return list(itertools.islice((key for key in keys if key not in taken), count))
 
 
 def _for_each_place(name: str, one: str, values: Any, groups: list[list[Place]]) -> list[Any]:
@@ -137,7 +143,7 @@ def make_layers(
     settings = zip(
         _rates(p, keep_prob, shares, groups) if count is None else [p] * len(places),
         _block_sizes(block_size, p, groups),
-        _seeds(seed, len(places)),
+        _seeds(seed, len(places), survey.model),
     )
     layers = {
         place: _layer_for(
@@ -145,9 +151,12 @@ def make_layers(
         )
         for place, (p, size, seed) in zip(places, settings)
     }
-    if after is None and not defaults.is_known_by_class(survey):
-        for layer in layers.values():
-            layer._record.is_found_in_graph = True
+    is_found_in_graph = after is None and not defaults.is_known_by_class(survey)
+    for layer, earlier_seed in zip(layers.values(), _seeds(seed, len(layers))):
+        layer._record.is_found_in_graph, layer._record.earlier_seed = (
+            is_found_in_graph,
+            earlier_seed,
+        )
     if gap:
         warn(gap)
     if name is None and shortcuts is None:
@@ -279,7 +288,7 @@ def replace_gluoncv_dropblock(
     with net.name_scope():
         ours = [
             DropBlock(old.drop_prob, old.block_size, seed=seed, schedule=schedule, **options)
-            for old, seed in zip(theirs, _seeds(seed, len(theirs)))
+            for old, seed in zip(theirs, _seeds(seed, len(theirs), net))
         ]
     for old, new in zip(theirs, ours):
         # The object stays, so it makes no difference how its parent holds it.

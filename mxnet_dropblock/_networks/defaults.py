@@ -17,8 +17,8 @@ from .._graph.graph import Node, Output
 from .._graph.maps import is_convolution, upstream
 from .._graph.necks import neck_levels
 from .._graph.stages import find_stages, in_unrecognised_units
-from .._legacy import resnets
 from .._runtime import checks
+from . import resnets
 from .places import Finder, Place
 from .surveying import Survey
 
@@ -66,7 +66,11 @@ def _weights_of(survey: Survey, tower: list[Node]) -> frozenset[str]:
 
 
 def _backbone(survey: Survey) -> list[Node]:
-    """Towers with the same weights are one. So are some that are each a single stage."""
+    """The members of the net's one backbone.
+
+    Towers that share their weights, as in a Siamese net, count as one. Towers of a single stage are
+    taken for heads beside a deeper one, and are otherwise all kept.
+    """
     anatomy, name = survey.anatomy, type(survey.model).__name__
     towers = anatomy.towers()
     deep = [tower for tower in towers if anatomy.count_stages(tower) > 1]

@@ -6,41 +6,40 @@ from typing import Any, Iterator, NamedTuple
 
 import mxnet as mx
 
-from .._gluon import blocks, hosts, tracing
+from .._gluon import blocks, hosts, symbol_blocks, tracing
 from .._gluon.layer import DropBlock
 from .._graph import following
 from .._graph.graph import Graph
-from .._legacy import inputs as legacy
 from .._runtime import records
 from .._runtime.records import Record
 from . import modules
 
 
-class Place(NamedTuple):
+class LayerPath(NamedTuple):
     path: str  # "features.3", or "backbone[2]" for the third layer in a SymbolBlock's graph
     record: Record
     is_in_graph: bool = False
 
 
-def _places_in_graph(path: str, symbol: Any) -> Iterator[Place]:
+def _places_in_graph(path: str, symbol: Any) -> Iterator[LayerPath]:
     for index, record in enumerate(records.followed_by(symbol)):
-        yield Place(f"{path}[{index}]", record, True)
+        yield LayerPath(f"{path}[{index}]", record, True)
 
 
-def places_in(model: Any) -> list[Place]:
+def places_in(model: Any) -> list[LayerPath]:
     """Each layer that is a child, or in a SymbolBlock's or a Symbol's graph, once."""
     model = modules.block_or_symbol(model, "net")
     if isinstance(model, mx.sym.Symbol):
         return list(_places_in_graph("", model))
     hosts.restore_layers(model)
-    children: list[Place] = []
-    in_graphs: list[Place] = []
+    children: list[LayerPath] = []
+    in_graphs: list[LayerPath] = []
     for path, block in blocks.walk(model):
         if isinstance(block, DropBlock):
-            children.append(Place(path, block._record))
+            children.append(LayerPath(path, block._record))
         elif isinstance(block, mx.gluon.SymbolBlock):
             in_graphs += _places_in_graph(path, block._cached_graph[1])
-    first: dict[Record, Place] = {}
+    first: dict[Record, LayerPath] = {}
     for place in children + in_graphs:
         first.setdefault(place.record, place)
     return list(first.values())
@@ -96,6 +95,6 @@ def dropblock_layers(model: Any) -> list[DropBlock]:
     hosts.restore_layers(model)
     for _, block in blocks.walk(model):
         if isinstance(block, mx.gluon.SymbolBlock):
-            legacy.read_rates(block)
+            symbol_blocks.read_rates(block)
     found = [*_in_graph_order(model), *(place.record for place in places_in(model))]
     return list(map(DropBlock._of, dict.fromkeys(found)))

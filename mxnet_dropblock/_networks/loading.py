@@ -9,9 +9,8 @@ from typing import Any, Iterator
 import mxnet as mx
 
 from .._gluon import blocks, splicing, tracing
-from .._graph import following
+from .._graph import following, rate_inputs
 from .._graph.graph import Graph
-from .._legacy import inputs as legacy
 from .._ops import operators
 from .._runtime import records
 from .._runtime.records import Record
@@ -69,7 +68,7 @@ def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
             node.name = names.get(node.name, node.name) if node.is_variable else node.name
         return own
     chosen = {node: mine.record for node, mine in zip(loaded_nodes, own_nodes) if mine.record}
-    legacy.drop_settings(loaded, lambda node: node in chosen and not chosen[node].is_imported)
+    rate_inputs.drop_settings(loaded, lambda node: node in chosen and not chosen[node].is_imported)
     for node, record in chosen.items():
         if not record.is_imported:
             kept = {key: text for key, text in node.attrs.items() if key.startswith(_NOT_ARGUMENTS)}

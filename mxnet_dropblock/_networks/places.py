@@ -154,7 +154,7 @@ class Finder:
 
     def _on_input(self, unit: Unit, host: Call) -> Way | None:
         tensor, block = unit.addition.inputs[unit.side], host.block
-        if tensor not in host.inputs or splicing.forward_method(block) in vars(block):
+        if tensor not in host.inputs or splicing.innermost_method(block) in vars(block):
             return None
         readers = [c.block for c in self._calls_in[host] if tensor in c.inputs]
         names = [name for name, each in vars(block).items() if any(each is r for r in readers)]
@@ -162,6 +162,10 @@ class Finder:
         return functools.partial(shortcuts.OnInput, block, readers=names, position=position)
 
     def _on_addend(self, unit: Unit, host: Call) -> Way | None:
+        if splicing.innermost_method(host.block) != splicing.forward_method(host.block):
+            return (
+                None  # the branch may be a cached graph, which hides its output from the addition
+            )
         calls = self._returned_by[unit.end]
         last = next((call.block for call in calls if call.parent is host), None)
         return None if last is None else functools.partial(shortcuts.OnAddend, last)

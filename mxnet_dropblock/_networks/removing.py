@@ -10,8 +10,8 @@ from .._gluon import blocks, hosts, splicing
 from .._gluon.layer import DropBlock
 from .._graph import stripping
 from .._graph.graph import Graph
-from .._legacy import resnets
 from .._runtime import records
+from . import resnets
 
 
 def _is_added(layer: Any) -> bool:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import mxnet as mx
+
 from .._gluon.schedules import Schedule
 from .._runtime import checks, documents, files
 from .._runtime.library import warn
@@ -18,7 +20,7 @@ _MOST_CALLS = 2**48 - 1
 _MARK = "corrected_places"  # the second release put some nets' default layers in other places
 
 
-def _places_with_state(net: Any) -> dict[str, finding.Place]:
+def _places_with_state(net: Any) -> dict[str, finding.LayerPath]:
     return {
         place.path: place
         for place in finding.places_in(net)
@@ -26,12 +28,20 @@ def _places_with_state(net: Any) -> dict[str, finding.Place]:
     }
 
 
-def _entry_of(record: Record) -> dict[str, Any]:
+def _is_by_device(record: Record, model: Any) -> bool:
+    """Whether its replicas are its devices' numbers, as in an executor or an imported graph."""
+    return record.is_imported or not isinstance(model, mx.gluon.Block)
+
+
+def _entry_of(record: Record, model: Any) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     if record.settings.schedule:
         entry["position"] = record.settings.schedule.position
     if record.is_sequence:
-        entry.update(seed=record.options["seed"], calls=record.progress.calls_by_replica())
+        progress = record.progress
+        # Workers count alike, so the file then serves one on any other device too.
+        others = progress.next_call() if _is_by_device(record, model) else progress.first_call
+        entry.update(seed=record.options["seed"], calls=progress.calls_by_replica(others))
     return entry
 
 
@@ -41,14 +51,14 @@ def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
     Waits for pending calls. An existing file is replaced only once the new one is whole.
     """
     places = _places_with_state(net)
-    layers = {path: _entry_of(place.record) for path, place in places.items()}
+    layers = {path: _entry_of(place.record, net) for path, place in places.items()}
     marks = {_MARK: True} if any(each.record.is_found_in_graph for each in places.values()) else {}
     text = json.dumps(documents.make("net", **marks, layers=layers), indent=1) + "\n"
     with files.replacing(filename) as path:
         path.write_text(text, encoding="utf-8")
 
 
-def _for_todays_places(places: dict[str, finding.Place], entries: Any) -> dict[str, Any]:
+def _for_todays_places(places: dict[str, finding.LayerPath], entries: Any) -> dict[str, Any]:
     """The entries of a file without the mark, which may have other default places than today's.
 
     A layer that is still there keeps its count of masks, even if its seed has changed with its
@@ -69,7 +79,7 @@ def _for_todays_places(places: dict[str, finding.Place], entries: Any) -> dict[s
     return corrected
 
 
-def _match(places: dict[str, finding.Place], entries: Any) -> dict[str, Record]:
+def _match(places: dict[str, finding.LayerPath], entries: Any) -> dict[str, Record]:
     """The record for each of a file's entries."""
     if not isinstance(entries, dict):
         raise checks.refusal("layers", "a dictionary", entries)
@@ -78,7 +88,10 @@ def _match(places: dict[str, finding.Place], entries: Any) -> dict[str, Record]:
     expected = places.keys() - (set() if in_graphs & entries.keys() else in_graphs)
     for path in sorted(expected ^ entries.keys()):
         has, lacks = ("net", "file") if path in places else ("file", "net")
-        raise ValueError(f"the {has} has a seeded or scheduled layer {path!r}, but the {lacks} not")
+        raise ValueError(
+            f"the {has} has a seeded or scheduled layer {path!r}, but the {lacks} has none there. "
+            "Build the net as it was when the file was saved"
+        )
     return {path: place.record for path, place in places.items() if path in entries}
 
 
@@ -99,7 +112,7 @@ def _check(
                 raise checks.refusal(f"the position of {name}", expected, position)
         if record.is_sequence:
             seed = record.options["seed"]
-            if checks.seed(entry["seed"], f"the seed of {name}") != seed:
+            if checks.seed(entry["seed"], f"the seed of {name}") not in (seed, record.earlier_seed):
                 raise checks.refusal(f"the seed of {name}", f"{seed}", entry["seed"])
             if not isinstance(entry["calls"], list):
                 raise checks.refusal(f"the calls of {name}", "a list", entry["calls"])
@@ -108,6 +121,17 @@ def _check(
                 for count in entry["calls"]
             ]
     return positions, calls
+
+
+def _set_calls_by_device(record: Record, calls: list[int]) -> None:
+    """A device that the file does not know carries on from the furthest one."""
+    progress = record.progress
+    furthest = max(calls, default=progress.first_call)
+    # The second release wrote the first call for each device below the only one in use.
+    is_of_one_device = len(set(calls[:-1])) == 1 and calls[0] in (0, progress.first_call)
+    known = {} if is_of_one_device else dict(enumerate(calls))
+    counts = {**dict.fromkeys((*range(len(calls)), *progress.replicas.values()), furthest), **known}
+    record.progress = replace(progress, first_call=furthest, calls=counts)
 
 
 def _set_calls(record: Record, calls: list[int]) -> None:
@@ -147,4 +171,16 @@ def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
     for schedule, position in positions.items():
         schedule.position = position
     for record, counts in calls.items():
-        _set_calls(record, counts)
+        (_set_calls_by_device if _is_by_device(record, net) else _set_calls)(record, counts)
+
+
+def upgrade_checkpoint(net: Any, old: str | os.PathLike[str], new: str | os.PathLike[str]) -> None:
+    """Rewrite a file of the first release, whose layers had hidden parameters, for today's.
+
+    That is a file of ``Trainer.save_states``, or of ``save_parameters`` for a network that holds a
+    ``SymbolBlock``. `net` must be built as it was when the file was written. A file that needs
+    nothing is copied. One that does not fit raises ``ValueError``, and nothing is written.
+    """
+    from .._legacy import checkpoints  # few programs need it
+
+    checkpoints.upgrade(net, old, new)

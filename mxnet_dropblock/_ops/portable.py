@@ -135,6 +135,8 @@ def on_symbols(operator: str, inputs: dict[str, Any], attributes: dict[str, Any]
     symbols.append(noise_for_node(name, schema, attributes))
     with mx.name.NameManager():  # `name` has its prefix already
         outputs = registry.function(mx.sym, PREFIX + operator)(*symbols, name=name, **attributes)
+    if outputs[0].attr("__force_mirroring__"):  # run again, a seeded layer would draw another mask
+        outputs._set_attr(__force_mirroring__="False")
     with mx.name.Prefix(f"{name}_mask_"):
         return mx.sym.Group(_visible(mx.sym, schema, attributes, outputs))
 

@@ -11,15 +11,16 @@ from mxnet.contrib import quantization
 from mxnet.gluon import Block, HybridBlock, SymbolBlock
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
+from .._gluon import symbol_blocks
 from .._graph import following, stripping
 from .._graph.graph import Graph
-from .._legacy import inputs, pickles
 from .._networks import exporting, finding, loading
 from .._runtime import records, symbols
+from .._runtime.needs import LAYER
 from .wrapping import Function, wraps
 
 
-@wraps(_LIB, "MXSymbolSaveToJSON", "MXSymbolSaveToFile")
+@wraps(_LIB, "MXSymbolSaveToJSON", "MXSymbolSaveToFile", when=LAYER)
 def _write_graph(original: Function, handle: Any, target: Any) -> Any:
     """A written graph holds its layers' values, as a record's number means nothing elsewhere."""
     text = symbols.to_json(handle) if records.exist() else ""
@@ -42,7 +43,7 @@ def _read_graph(original: Function, source: Any, result: Any) -> Any:
     return status
 
 
-@wraps(Block, "load")
+@wraps(Block, "load", when=LAYER)
 def _load_block(original: Function, self: Any, prefix: str) -> None:
     """The graph that it loads follows the layers of the block."""
     if not records.exist() or not finding.places_in(self):
@@ -51,26 +52,13 @@ def _load_block(original: Function, self: Any, prefix: str) -> None:
         original(self, prefix)
 
 
-@wraps(HybridBlock, "__reduce_ex__")
+@wraps(HybridBlock, "__reduce_ex__", when=LAYER)
 def _pickle_block(original: Function, self: Any, protocol: int) -> Any:
     """The cached graph in a copy or a pickle follows the copied layers."""
     graph = vars(self).get("_cached_graph")
     if graph and records.exist() and records.followed_by(graph[1]):
         self._cached_graph = loading.PicklableGraph(graph)
-    return original(self, protocol)
-
-
-def _unpickle_block(self: Any, state: Any) -> None:
-    """As pickle's default, and then a block of the first release becomes one of today."""
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
-    vars(self).update(attributes or {})
-    for name, value in slots.items():
-        setattr(self, name, value)
-    if records.exist() or "_settings" in vars(self):
-        pickles.convert_block(self)
-
-
-Block.__setstate__ = _unpickle_block
+    return super(HybridBlock, self).__reduce_ex__(protocol)  # which may be a mixin's
 
 
 @wraps(SymbolBlock, "__init__")
@@ -82,7 +70,7 @@ def _make_symbol_block(original: Function, self: Any, *args: Any, **kwargs: Any)
         graph = Graph.of(symbol)
         if not all(node.record for node in graph.dropblock_nodes()):
             self._cached_graph = variables, following.with_records(graph)
-        inputs.settle_symbol_block(self, graph)
+        symbol_blocks.settle(self, graph)
 
 
 @wraps(MXNetGraph, "create_onnx_graph_proto")
@@ -100,6 +88,16 @@ def _export_to_onnx(
 def _quantize(original: Function, sym: Any, *args: Any, **kwargs: Any) -> Any:
     """A quantized net only predicts, and each layer in it would cost a round trip to float32."""
     return original(stripping.for_prediction(sym), *args, **kwargs)
+
+
+class _CalibrationModule(mx.mod.Module):
+    """``quantize_model`` must measure the tensors of the graph that it quantizes, unfused."""
+
+    def __init__(self, symbol: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(stripping.for_prediction(symbol), *args, **kwargs)
+
+
+LAYER.when_it_arises(lambda: setattr(quantization, "Module", _CalibrationModule))
 
 
 @wraps(mx.sym.Symbol, "get_backend_symbol")

@@ -8,11 +8,11 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import Block, ParameterDict, SymbolBlock, Trainer
 
-from .._gluon import hosts, trainers
-from .._legacy import settings
+from .._gluon import hosts, rate_input, trainers
 from .._networks import finding
 from .._runtime import records
-from .._runtime.replicas import process
+from .._runtime.needs import LAYER, SEED
+from .._runtime.replicas import process, see_earlier_trainers
 from .wrapping import Function, wraps
 
 # Weak references to the blocks that each dictionary was collected from.
@@ -41,7 +41,7 @@ def _collect_parameters(original: Function, self: Any, *args: Any, **kwargs: Any
     hosts.restore_layers(self)
     parameters = original(self, *args, **kwargs)
     if records.exist():
-        parameters = settings.without_settings(parameters)
+        parameters = rate_input.without_settings(parameters)
     _owners[parameters] = [weakref.ref(self)]
     trainers.note_net(self)
     return parameters
@@ -49,13 +49,13 @@ def _collect_parameters(original: Function, self: Any, *args: Any, **kwargs: Any
 
 @wraps(ParameterDict, "update")
 def _merge_parameters(original: Function, self: Any, other: Any) -> None:
-    """So must a dictionary that joins those of several nets."""
+    """Remember which nets a merged ParameterDict came from, so that it leads to their layers."""
     original(self, other)
     if isinstance(other, ParameterDict) and other in _owners:
         _owners[self] = [*_owners.get(self, ()), *_owners[other]]
 
 
-@wraps(ParameterDict, "initialize")
+@wraps(ParameterDict, "initialize", when=SEED)
 def _initialize(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """A context's replica is its place in the list of contexts."""
     original(self, *args, **kwargs)
@@ -64,37 +64,38 @@ def _initialize(original: Function, self: Any, *args: Any, **kwargs: Any) -> Non
         _declare_contexts(self, next((each.list_ctx() for each in self.values()), given))
 
 
-@wraps(ParameterDict, "reset_ctx")
+@wraps(ParameterDict, "reset_ctx", when=SEED)
 def _move_parameters(original: Function, self: Any, ctx: Any) -> None:
-    """As `_initialize`."""
+    """Number the replicas by their places in the new list of contexts."""
     original(self, ctx)
     _declare_contexts(self, ctx)
 
 
-@wraps(SymbolBlock, "reset_ctx")
+@wraps(SymbolBlock, "reset_ctx", when=SEED)
 def _move_symbol_block(original: Function, self: Any, ctx: Any) -> None:
-    """It moves its parameters one by one."""
+    """A SymbolBlock moves its parameters one by one, and not through their dictionary."""
     original(self, ctx)
     _declare_contexts(self.collect_params(), ctx)
 
 
-@wraps(Trainer, "__init__")
+@wraps(Trainer, "__init__", when=LAYER)
 def _make_trainer(original: Function, self: Any, params: Any, *args: Any, **kwargs: Any) -> None:
-    """It knows the contexts of loaded parameters, and the kvstore that will give the rank."""
+    """A Trainer knows the contexts of loaded parameters, and the kvstore that gives the rank."""
     original(self, params, *args, **kwargs)
     trainers.note_trainer(self)
-    kind = self._kvstore_params["kvstore"]
-    if isinstance(kind, str) and "dist" in kind:
-        process.awaited_kvstore = kind
+    process.see_trainer(self)
     if records.exist():
         _declare_contexts(params, self._contexts)
         process.update()  # some launchers name the rank only after our import
         process.join_early()
 
 
-@wraps(Trainer, "_init_kvstore")
+LAYER.when_it_arises(see_earlier_trainers)
+
+
+@wraps(Trainer, "_init_kvstore", when=LAYER)
 def _start_kvstore(original: Function, self: Any) -> None:
-    """It takes the kvstore that was made for it."""
+    """Give the Trainer the kvstore that was made early, for the sake of the worker's rank."""
     kind = self._kvstore_params["kvstore"]
     if isinstance(kind, str):
         self._kvstore_params["kvstore"] = process.early_kvstores.pop(kind, kind)

@@ -7,14 +7,16 @@ import functools
 from typing import Any
 
 import mxnet as mx
+from mxnet.base import _LIB
+from mxnet.executor import Executor
 
-from .._gluon import calls
+from .._gluon import calls, rate_input
 from .._graph import fusing
 from .._graph.sources import GraphLayers
-from .._legacy import inputs
 from .._ops import operators
-from .._runtime import records
+from .._runtime import records, symbols, threads
 from .._runtime.library import WHY_PORTABLE
+from .._runtime.needs import LAYER
 from .wrapping import Function, wraps
 
 
@@ -44,14 +46,23 @@ class CachedOp(mx.nd.CachedOp):
         )
 
 
-mx.nd.CachedOp = CachedOp
+LAYER.when_it_arises(lambda: setattr(mx.nd, "CachedOp", CachedOp))
 
 
-def _bound(original: Function, symbol: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+def _bound(
+    original: Function,
+    symbol: Any,
+    offered: dict[str, records.Record],
+    ctx: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
     """An executor that runs the fused graph, and names its outputs as `symbol` does."""
     with mx.Context(ctx):  # the portable path learns a CPU's number from this
         executor = original(fusing.to_run(symbol), ctx, *args, **kwargs)
     executor._symbol = copy.copy(symbol)
+    for name, record in offered.items():
+        record.executors[executor] = name
     return executor
 
 
@@ -60,24 +71,26 @@ def _before_binding(symbol: Any, ctx: Any) -> bool:
     followed = records.followed_by(symbol) if records.exist() else []
     if not followed or not isinstance(ctx, mx.Context):
         return False
+    threads.enter(ctx)
     for record in followed:
         if record.is_sequence:
             record.number_replica_by_device(ctx)
     return True
 
 
-@wraps(mx.sym.Symbol, "simple_bind")
+@wraps(mx.sym.Symbol, "simple_bind", when=LAYER)
 def _simple_bind(original: Function, /, self: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
-    """This also fills the rate that a layer offers, since at zero it would drop nothing."""
+    """Bind the fused graph, and fill each offered rate, which at zero would drop nothing."""
     if not _before_binding(self, ctx):
         return original(self, ctx, *args, **kwargs)
-    executor = _bound(original, self, ctx, *args, **kwargs)
-    for name, p in {} if kwargs.get("shared_exec") else inputs.offered_rates(self).items():
-        executor.aux_dict[name][:] = p
+    offered = rate_input.offered_in(self)
+    executor = _bound(original, self, offered, ctx, *args, **kwargs)
+    for name, record in () if kwargs.get("shared_exec") else offered.items():
+        executor.aux_dict[name][:] = record.settings.applied_p
     return executor
 
 
-@wraps(mx.sym.Symbol, "bind")
+@wraps(mx.sym.Symbol, "bind", when=LAYER)
 def _bind(
     original: Function,
     self: Any,
@@ -89,12 +102,43 @@ def _bind(
     *others: Any,
     **kwargs: Any,
 ) -> Any:
-    """As `_simple_bind`."""
+    """Bind the fused graph, and supply each offered rate that the caller has left out."""
     if not _before_binding(self, ctx):
         return original(self, ctx, args, args_grad, grad_req, aux_states, *others, **kwargs)
-    aux_states = inputs.with_offered_rates(self, ctx, aux_states)
-    return _bound(original, self, ctx, args, args_grad, grad_req, aux_states, *others, **kwargs)
+    offered = rate_input.offered_in(self)
+    aux_states = rate_input.with_offered_rates(self, offered, ctx, aux_states)
+    return _bound(
+        original, self, offered, ctx, args, args_grad, grad_req, aux_states, *others, **kwargs
+    )
 
+
+@wraps(Executor, "reshape", when=LAYER)
+def _reshape(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """The new executor takes over the offered rates, and so must hear of assignments."""
+    executor = original(self, *args, **kwargs)
+    for record in GraphLayers.of(self).records:
+        if self in record.executors:
+            record.executors[executor] = record.executors[self]
+    return executor
+
+
+@wraps(Executor, "get_optimized_symbol", when=LAYER)
+def _get_optimized_symbol(original: Function, self: Any) -> Any:
+    """The fused operator is private, and a file that held it could not be loaded."""
+    optimized = original(self)
+    is_fused = fusing.OPERATOR in symbols.to_json(optimized.handle)
+    return copy.copy(self._symbol) if is_fused else optimized
+
+
+@wraps(_LIB, "MXRandomSeed", "MXRandomSeedContext", when=LAYER)
+def _seed(original: Function, seed: Any, *context: Any) -> Any:
+    """New threads' masks follow the main thread's seed, unless they set their own."""
+    threads.note_seed(seed.value)
+    return original(seed, *context)
+
+
+# Any seed that this thread set has gone unseen.
+LAYER.when_it_arises(threads.leave_unsalted)
 
 if WHY_PORTABLE:
 

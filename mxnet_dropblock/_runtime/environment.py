@@ -37,6 +37,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CpuStrategy": (c_char_p,),
     "ForceStrategy": (c_bool, c_bool, c_char_p),
     "SetProcessIdentity": (None, c_uint32, c_uint64),
+    "SetThreadIdentity": (None, c_uint64, c_bool),
     "SequenceKey": (c_uint64, c_uint64, c_uint64),
     "CreateShare": (c_void_p,),
     "FreeShare": (None, c_void_p),

@@ -26,4 +26,7 @@ class Need:
                 self._waiting.pop(0)()
 
 
+LAYER = Need()  # any layer, also one that is loaded from a file
+SEED = Need()  # a layer with a seed
+OFFERED_RATE = Need()  # a layer that is called on a Symbol directly
 RISING_RATE = Need()  # a layer with a ramp or a schedule

@@ -118,9 +118,10 @@ class Progress:
     contexts: list[int] = field(default_factory=list)
     by_device: bool = False
 
-    def calls_by_replica(self) -> list[int]:
+    def calls_by_replica(self, others: int) -> list[int]:
+        """`others` stands for each replica that this process has not met."""
         count = max(self.calls, default=-1) + 1
-        return [self.calls.get(replica, self.first_call) for replica in range(count)]
+        return [self.calls.get(replica, others) for replica in range(count)]
 
     def masks_drawn(self) -> int:
         return sum(self.calls.values())
@@ -134,6 +135,7 @@ class Record:
     """All that a layer knows, so that a graph which outlives its layer can make it anew."""
 
     def __init__(self) -> None:
+        needs.LAYER.arise()
         self.number = next(_numbers)
         self._handle = native.DropblockCreateRecord(self.number)
         self.layer: Callable[[], Any] = lambda: None  # a weak reference
@@ -147,6 +149,9 @@ class Record:
         self.is_found_in_graph = False  # whether its place came from the analysis of a graph
         self.is_fused = False  # whether fuse_dropblock was called on it
         self.is_assigned = False  # whether it may differ from the node that it was made for
+        self.earlier_seed: int | None = None  # the second release's, if another layer had that too
+        # Those that hold the rate that it offers, with the auxiliary state's name.
+        self.executors: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         # A ramp's link to its optimizer, which a copy has to find for itself.
         self.count: Any = None
         self.last_search = -1, False  # see _gluon/trainers.py
@@ -173,6 +178,8 @@ class Record:
     def take_arguments(self, arguments: dict[str, Any]) -> None:
         """Divide the operator's arguments into those that can be assigned and the rest."""
         self.options = dict(arguments)
+        if "seed" in arguments:
+            needs.SEED.arise()
         self.assign(block_size=self.options.pop("block_size", None), mode=self.options.pop("mode"))
 
     @property
@@ -241,12 +248,14 @@ class Record:
         self.assign(**state.pop("settings"))
         self.progress = Progress(**state.pop("progress"))
         vars(self).update(state)
+        if self.is_sequence:
+            needs.SEED.arise()
 
     def __del__(self, free: Any = native.DropblockFreeRecord) -> None:
         free(self._handle)
 
 
-_NOT_COPIED = "number", "_handle", "layer", "count", "last_search", "has_warned"
+_NOT_COPIED = "number", "_handle", "layer", "executors", "count", "last_search", "has_warned"
 _numbers = itertools.count(1)
 _living: weakref.WeakValueDictionary[int, Record] = weakref.WeakValueDictionary()
 _kept: dict[Record, bool] = {}  # for the sake of a node, with whether any such node is portable

@@ -87,6 +87,11 @@ class _Process:
             self.kvstore_rank = kvstore.rank
             self.update()
 
+    def see_trainer(self, trainer: Any) -> None:
+        kind = trainer._kvstore_params["kvstore"]
+        if isinstance(kind, str) and "dist" in kind:
+            self.awaited_kvstore = kind
+
     def join_early(self) -> None:
         """Make a Trainer's kvstore now. It would do so only after the first masks are drawn."""
         kind, self.awaited_kvstore = self.awaited_kvstore, None
@@ -107,6 +112,13 @@ def _see_earlier_kvstores() -> None:
     for each in gc.get_objects() if _is_kvstore_worker() else ():
         if type(each) is mx.kv.KVStore:
             process.see_kvstore(each)
+
+
+def see_earlier_trainers() -> None:
+    """One that was made before the first layer may have yet to make its kvstore."""
+    for each in gc.get_objects() if _is_kvstore_worker() else ():
+        if issubclass(type(each), mx.gluon.Trainer) and vars(each).get("_kv_initialized") is False:
+            process.see_trainer(each)
 
 
 process = _Process()

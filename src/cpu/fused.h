@@ -34,7 +34,7 @@ void FusedForwardCells(const ForwardRange range, size_t begin, size_t end) {
       RoundingTo<T>::Round(values[1]);
       AddToCell<RoundingTo<T>>(values[0], values[1]);
     }
-    const bool passes = params.relu && Rectify(values[0]);
+    const bool passes = params.relu && Rectify(values[0], params.zeroes_nan);
     static_cast<T*>(params.out)[cell] = T(values[0]);
     for (int term = 0; params.relu && params.keeps_states && term < params.count; ++term) {
       uint8_t& byte = reinterpret_cast<uint8_t*>(params.terms[term].state.mask)[cell / 8];

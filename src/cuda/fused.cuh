@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForward
         RoundingTo<T>::Round(other);
         AddToCell<RoundingTo<T>>(value, other);
       }
-      if (kRelu && Rectify(value)) passing += 1 << k;
+      if (kRelu && Rectify(value, params.zeroes_nan)) passing += 1 << k;
       cells.at[k] = T(value);
     }
     if (vector < vectors) static_cast<Vector*>(params.out)[vector] = BitCast<Vector>(cells);

@@ -90,6 +90,10 @@ void DropblockSetProcessIdentity(uint32_t rank, uint64_t lineage) {
   ops::SetProcessIdentity(rank, lineage);
 }
 
+void DropblockSetThreadIdentity(uint64_t salt, bool is_callback) {
+  ops::ThisThread() = {salt, is_callback};
+}
+
 uint64_t DropblockSequenceKey(uint64_t seed, uint64_t call) {
   return SequenceKey(seed, call, 0, 0);
 }

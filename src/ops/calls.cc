@@ -23,6 +23,11 @@ void SetProcessIdentity(uint32_t rank, uint64_t lineage) {
   process_lineage = lineage;
 }
 
+ThreadIdentity& ThisThread() {
+  thread_local ThreadIdentity identity;
+  return identity;
+}
+
 const Device& DeviceOf(const Call& call) {
   if (!call.on_gpu) return cpu::kDevice;
 #ifdef DROPBLOCK_WITH_CUDA
@@ -92,7 +97,7 @@ MaskParams MaskParamsOf(const MaskOptions& options, bool always, const Sizes& da
   } else {
     params.seed = process_lineage;
     params.noise.position = GpuNoise::kNoiseBits;
-    params.noise.call = options.salt;
+    params.noise.call = call.entropy + options.salt;
     params.noise.replica = params.device;
   }
   return params;

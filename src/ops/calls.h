@@ -10,6 +10,15 @@ namespace dropblock::ops {
 // the workers, and which forked child it is, or 0. Only for use while no call is pending.
 void SetProcessIdentity(uint32_t rank, uint64_t lineage);
 
+// What the package knows of the thread that is making a call.
+struct ThreadIdentity {
+  // MXNet starts each new thread's generators alike, so this goes into the keys of unseeded masks.
+  uint64_t salt = 0;
+  // Whether it is one of MXNet's own, which run Python code while later calls wait for the result.
+  bool is_callback = false;
+};
+ThreadIdentity& ThisThread();
+
 const Device& DeviceOf(const Call& call);
 
 // Of the arrays that hold a packed mask, in bytes, and a MaskState, in words.

@@ -20,11 +20,17 @@ const struct TermNames {
     {"rhs", "rhs.", {"rhs.use_rate", "boolean", "False"}, {"rhs.use_share", "boolean", "False"}},
 };
 
+// Where the ReLU that this node stands for would turn NaN into 0. On a CPU, only oneDNN's does.
+const Argument kGpuZeroesNan{"gpu_zeroes_nan", "boolean", "False"};
+const Argument kOneDnnZeroesNan{"onednn_zeroes_nan", "boolean", "False"};
+
 class Fused : public PointwiseOperator {
  public:
   Fused(const Schema& of, AttributeReader& reader)
       : PointwiseOperator(of, reader),
         relu_(reader.Flag(kRelu)),
+        gpu_zeroes_nan_(reader.Flag(kGpuZeroesNan)),
+        onednn_zeroes_nan_(reader.Flag(kOneDnnZeroesNan)),
         state_{1 + reader.Flag(kHasRhs), {}} {
     if (state_.terms == 1 && !relu_) Refuse("a node needs relu=True or has_rhs=True");
     for (int term = 0; term < state_.terms; ++term) {
@@ -61,9 +67,11 @@ class Fused : public PointwiseOperator {
     const Array& lhs = call.inputs[0];
     if (CountCells(lhs.sizes) == 0) return;
     if (call.requests[0] == Request::kAdd) Refuse("cannot add to its output");
+    const bool is_onednns = onednn_zeroes_nan_ && DType(lhs.type) == DType::kFloat32;
     FusedForwardParams params{DType(lhs.type),
                               OrderOf(call),
                               relu_,
+                              call.on_gpu ? gpu_zeroes_nan_ : is_onednns,
                               call.requests[1] != Request::kNothing,
                               state_.terms,
                               {},
@@ -93,7 +101,7 @@ class Fused : public PointwiseOperator {
 
   Shape StateShapeFor(const Sizes& data) const override { return state_.ShapeFor(data); }
 
-  const bool relu_;
+  const bool relu_, gpu_zeroes_nan_, onednn_zeroes_nan_;
   FusedState state_;
   uint32_t data_[kMostTerms];  // each term's input
   std::optional<MaskDrawer> drawers_[kMostTerms];
@@ -113,8 +121,8 @@ Schema MakeSchema() {
       {"rhs.share", Role::kSetting, nullptr, &rhs.use_share, 1},
   };
   schema.outputs = {{"output", Role::kData}, {"state", Role::kState}};
-  schema.arguments = {&kRelu,         &kHasRhs,      &lhs.use_rate,
-                      &lhs.use_share, &rhs.use_rate, &rhs.use_share};
+  schema.arguments = {&kRelu,        &kHasRhs,       &kGpuZeroesNan, &kOneDnnZeroesNan,
+                      &lhs.use_rate, &lhs.use_share, &rhs.use_rate,  &rhs.use_share};
   schema.create = Create<Fused>;
   schema.in_place = {{lhs.data, "output"}, {rhs.data, "output"}};
   schema.backward = FusedBackwardSchema;

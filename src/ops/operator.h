@@ -33,7 +33,7 @@ struct Call {
   // to `seed` or to `generators`, and so uses up random state. The second is random bits, or 0.
   std::function<void(MaskParams*)> add_randomness;
   uint64_t entropy;
-  const float* gpu_noise;  // if set, it stands for `training` and `entropy`. See GpuNoise
+  const float* gpu_noise;  // if set, it tells the mode, and adds to `entropy`. See GpuNoise
   std::function<void*(size_t bytes)> scratch;
   std::vector<Array> inputs, outputs;
   std::vector<Request> requests;

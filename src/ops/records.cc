@@ -116,8 +116,9 @@ std::shared_ptr<RecordView> Record::ViewOn(ContextKey context,
   const Lock lock;
   ReplicaOf(context);  // now, since the order in which contexts run is a matter of timing
   for (const auto& view : Living(views_)) {
+    const bool is_apart = on_that_queue || queue->StandsApart() || view->queue_->StandsApart();
     const bool fits =
-        on_that_queue ? view->queue_ == queue : view->queue_->NeedsWait() == queue->NeedsWait();
+        is_apart ? view->queue_ == queue : view->queue_->NeedsWait() == queue->NeedsWait();
     if (view->context_ == context && fits) return view;
   }
   const auto view = std::make_shared<RecordView>();

@@ -24,6 +24,8 @@ class CallQueue {
   virtual void Push(std::function<void()> change) = 0;
   // Whether `Push` leaves it to the caller to wait for those calls first.
   virtual bool NeedsWait() const { return false; }
+  // Whether its calls must not wait for another queue's, nor the reverse.
+  virtual bool StandsApart() const { return false; }
 };
 
 // A schedule's share of p. One change serves all of the schedule's layers.
@@ -75,6 +77,7 @@ class Record : public std::enable_shared_from_this<Record> {
 
   // One registration's calls on a context share a view, and so a queue, which also orders a seeded
   // sequence. A new view takes `queue`. With `on_that_queue`, no view on another one will do.
+  // Nor will one if either queue stands apart.
   std::shared_ptr<RecordView> ViewOn(ContextKey context, const std::shared_ptr<CallQueue>& queue,
                                      bool on_that_queue = false);
 

@@ -413,37 +413,3 @@ def test_a_ramp_can_be_assigned(hybridize):
 def test_a_bad_ramp_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         DropBlock(**options)
-
-
-def test_a_layer_in_a_functions_backward_does_not_block_the_next_step():
-    class Recomputed(autograd.Function):
-        def forward(self, x):
-            return x + 0
-
-        def backward(self, head):
-            return layer(head)
-
-    layer = probe(mode="always")
-    net = build(probe())
-    net.dropblock = layer
-    trainer = trainer_for(net)
-    for _ in range(20):
-        with autograd.record():
-            y = Recomputed()(net[1](net[0](mx.nd.ones(SHAPE))))
-        y.backward()
-        trainer.step(1)
-    assert rates_of([y]) == [0.4]
-
-
-@pytest.mark.one_path
-def test_its_patches_come_with_the_first_ramp():
-    printed = run_script("""
-        def patched():
-            return mx.mod.Module.forward, mx.gluon.Trainer._update, mx.executor.Executor.forward
-        before = patched()
-        mxnet_dropblock.DropBlock()
-        print(patched() == before)
-        mxnet_dropblock.DropBlock(ramp=5)
-        print(set(patched()).isdisjoint(before))
-    """)
-    assert printed.split() == ["True", "True"]

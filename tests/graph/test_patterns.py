@@ -306,3 +306,20 @@ def test_groups_of_contexts_stay_apart():
         dropped = mx.sym.GPUDropblock(mx.sym.var("data"))
         assert count_nodes(fuse_dropblock(relu(dropped))) == (1, 0)
     assert count_nodes(fuse_dropblock(relu(dropped))) == (0, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize("function", [relu, lambda x: mx.sym.Activation(x, "relu")])
+def test_nan_is_predicted_as_without_the_layer(ctx, function, adds, dtype):
+    def predict(layer):
+        x = layer(mx.sym.var("a"))
+        symbol = fuse_dropblock(function(x + mx.sym.var("b") if adds else x))
+        inputs = [mx.nd.full(SHAPE, np.nan, dtype=dtype) for _ in symbol.list_arguments()]
+        net = mx.gluon.SymbolBlock(symbol, list(map(mx.sym.var, symbol.list_arguments())))
+        net.hybridize()
+        return net(*inputs).asnumpy()
+
+    np.testing.assert_array_equal(
+        predict(lambda x: mx.sym.GPUDropblock(x, 0.1)), predict(lambda x: x)
+    )

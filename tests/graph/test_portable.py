@@ -39,20 +39,13 @@ def test_a_bad_setting_is_refused():
 
 
 @pytest.mark.one_path
-def test_a_full_graph_is_refused_with_a_call_that_converts_it(tmp_path):
+def test_a_full_graph_is_converted_as_it_is_loaded():
     printed = run_script(
         f"""
-        import shutil
-        file = shutil.copy("{GOLDEN}/layer-v1-symbol.json", "{tmp_path}")
-        def fraction():
-            net = mx.gluon.SymbolBlock.imports(file, "data", "{GOLDEN}/layer-v1-0000.params")
-            with mx.autograd.train_mode():
-                return (net(mx.nd.ones((16, 32, 14, 14))).asnumpy() == 0).mean()
-        try:
-            fraction()
-        except mx.MXNetError as error:
-            exec(str(error).partition("Convert it with ")[2])
-            print(fraction())
+        files = "{GOLDEN}/layer-v1-symbol.json", "data", "{GOLDEN}/layer-v1-0000.params"
+        net = mx.gluon.SymbolBlock.imports(*files)
+        with mx.autograd.train_mode():
+            print((net(mx.nd.ones((16, 32, 14, 14))).asnumpy() == 0).mean())
         """,
         MXNET_DROPBLOCK_PORTABLE="1",
     )

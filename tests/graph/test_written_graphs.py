@@ -154,6 +154,13 @@ def test_the_golden_pickle_of_a_ramp_carries_on():
     assert net[3].rate == pytest.approx(0.2)
 
 
+def test_the_golden_pickle_of_a_recipe_keeps_its_layer_through_a_replacement():
+    net = pickle.loads((GOLDEN / "recipe-v3.pickle").read_bytes())
+    net[0].act = nn.Activation("relu")
+    assert [(each.p, each.ramp) for each in dropblock_layers(net)] == [(0.25, 4)]
+    assert net[0].act.dropblock.seed == reference.sequence_key(1, 0)
+
+
 def test_the_golden_pickle_carries_on():
     net, layers, trainer = pickle.loads((GOLDEN / "objects-v2.pickle").read_bytes())
     assert [(each.p, each.schedule.position) for each in layers] == [(0.5, 1)]
@@ -196,3 +203,10 @@ def test_block_load_of_a_plain_nets_graph_still_drops(tmp_path):
     assert "ropblock" not in json.dumps(json.loads((tmp_path / "net-model.json").read_text()))
     net.load(str(tmp_path / "net"))
     assert dropped(net) == about(0.3)
+
+
+def test_a_layer_that_two_loops_share_is_one_layer_after_loading():
+    layer, x = DropBlock(0.25, 3, seed=5), mx.sym.stack(DATA)
+    for name in ("first", "second"):
+        x, _ = mx.sym.contrib.foreach(lambda step, _: (layer(step), []), x, [], name)
+    assert len(dropblock_layers(mx.sym.load_json(x.tojson()))) == 1

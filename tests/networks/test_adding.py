@@ -1,6 +1,7 @@
 """add_dropblock and replace_gluoncv_dropblock, on the model zoos' own networks."""
 
 import copy
+import gc
 import json
 import pickle
 
@@ -326,3 +327,53 @@ def test_the_layer_of_the_resnest_package_is_replaced_too():
 def test_adding_to_a_net_with_gluoncvs_layers_warns():
     with pytest.warns(UserWarning, match="also has 27 DropBlock layers of GluonCV"):
         assert len(add_dropblock(from_gluoncv("resnest", "resnest50"))) == 36
+
+
+def test_two_calls_with_one_seed_make_no_twins_and_their_earlier_state_loads(tmp_path):
+    net, file = chain(nn.Conv2D(4, 1), nn.Conv2D(4, 1)), tmp_path / "state.json"
+    (first,), (second,) = (add_dropblock(net, after=block, seed=1) for block in net)
+    assert first.seed != second.seed
+    save_state(net, file)
+    file.write_text(
+        file.read_text().replace(str(second.seed), str(first.seed)).replace("[]", "[3]")
+    )
+    load_state(net, file)
+    assert second._record.progress.next_call() == 3
+
+
+def test_adding_makes_no_subclass_and_needs_no_heap():
+    subclasses = []
+
+    class Registered(mx.gluon.Block):
+        def __init_subclass__(cls):
+            subclasses.append(cls)
+
+    class Net(Registered):
+        def forward(self, x):
+            return mx.nd.flatten(self.body(x))
+
+    net = Net()
+    net.body = chain(nn.Conv2D(16, 1, activation="sigmoid"))
+    ready(net)
+    gc.freeze()
+    try:
+        add_dropblock(net, 0.3, 3, after="body.0")
+    finally:
+        gc.unfreeze()
+    assert subclasses == [Net] and dropped(net) == about(0.3)
+
+
+def test_a_shortcuts_mask_stays_off_the_branch_of_a_unit_that_overrides_forward(hybridize):
+    class Unit(nn.HybridBlock):
+        def forward(self, x):
+            return super().forward(x)
+
+        def hybrid_forward(self, F, x):
+            return self.body(x) + x
+
+    net, unit = nn.Sequential(), Unit()
+    unit.body = chain(nn.Conv2D(8, 1, activation="relu"), nn.Conv2D(8, 1))
+    net.add(nn.Conv2D(8, 1), unit)
+    net.initialize(mx.init.One())
+    add_dropblock(net, 0.5, 3, after="1:shortcut", normalize="none")
+    assert set(in_training(hybridize(net), mx.nd.ones((4, 8, 12, 12))).ravel()) == {512, 520}

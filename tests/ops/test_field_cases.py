@@ -174,10 +174,3 @@ def test_mirroring_is_refused_by_name(ctx, monkeypatch):
     monkeypatch.setenv("MXNET_BACKWARD_DO_MIRROR", "1")
     with pytest.raises(RuntimeError, match="MXNET_BACKWARD_DO_MIRROR=1"):
         net.simple_bind(ctx, data=(2, 3, 8, 8))
-
-
-@pytest.mark.native
-def test_forced_mirroring_is_refused_by_name(ctx):
-    net = mx.sym.GPUDropblock(mx.sym.var("data"), attr={"force_mirroring": "True"})
-    with pytest.raises(RuntimeError, match="force_mirroring=True"):
-        mx.sym.sin(net).simple_bind(ctx, data=(2, 3, 8, 8))

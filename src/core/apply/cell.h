@@ -42,10 +42,10 @@ DROPBLOCK_INLINE void AddToCell(Value& value, const Value& stored) {
   value = stored + value;
 }
 
-// value = max(value, 0). Returns whether the gradient passes. NaN stays, so that it gets noticed.
+// value = max(value, 0). Returns whether the gradient passes.
 template <typename Value>
-DROPBLOCK_INLINE bool Rectify(Value& value) {
-  const bool passes = !(value <= 0);
+DROPBLOCK_INLINE bool Rectify(Value& value, bool zeroes_nan) {
+  const bool passes = zeroes_nan ? value > 0 : !(value <= 0);
   ZeroUnless(passes, value);
   return passes;
 }

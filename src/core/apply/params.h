@@ -41,6 +41,7 @@ struct FusedForwardParams {
   DType dtype;
   CellOrder order;
   bool relu;
+  bool zeroes_nan;    // whether the ReLU turns NaN into 0, as some of MXNet's do
   bool keeps_states;  // whether a backward pass may follow
   int count;
   struct Term {

@@ -61,13 +61,15 @@ struct RoundingLanesTo {
 };
 
 // As Rectify, with a bit for each lane.
-DROPBLOCK_AVX2 inline uint32_t RectifyLanes(__m256& values) {
-  const __m256 passes = _mm256_cmp_ps(values, _mm256_setzero_ps(), _CMP_NLE_UQ);
+DROPBLOCK_AVX2 inline uint32_t RectifyLanes(__m256& values, bool zeroes_nan) {
+  const __m256 passes = zeroes_nan ? _mm256_cmp_ps(values, _mm256_setzero_ps(), _CMP_GT_OQ)
+                                   : _mm256_cmp_ps(values, _mm256_setzero_ps(), _CMP_NLE_UQ);
   values = _mm256_and_ps(values, passes);
   return _mm256_movemask_ps(passes);
 }
-DROPBLOCK_AVX2 inline uint32_t RectifyLanes(__m256d& values) {
-  const __m256d passes = _mm256_cmp_pd(values, _mm256_setzero_pd(), _CMP_NLE_UQ);
+DROPBLOCK_AVX2 inline uint32_t RectifyLanes(__m256d& values, bool zeroes_nan) {
+  const __m256d passes = zeroes_nan ? _mm256_cmp_pd(values, _mm256_setzero_pd(), _CMP_GT_OQ)
+                                    : _mm256_cmp_pd(values, _mm256_setzero_pd(), _CMP_NLE_UQ);
   values = _mm256_and_pd(values, passes);
   return _mm256_movemask_pd(passes);
 }

@@ -62,7 +62,7 @@ DROPBLOCK_AVX2 void FusedForwardWords(const ForwardRange range, size_t begin, si
         RoundingLanesTo<T>::Round(values[1]);
         AddToCell<RoundingLanesTo<T>>(values[0], values[1]);
       }
-      if (params.relu) passing |= RectifyLanes(values[0]) << i;
+      if (params.relu) passing |= RectifyLanes(values[0], params.zeroes_nan) << i;
       Store(static_cast<T*>(params.out) + cell + i, values[0]);
     }
     for (int term = 0; params.relu && params.keeps_states && term < kTerms; ++term) {

@@ -70,20 +70,22 @@ void ReadNoise(const MXTensor& tensor, const OpResource& resource, Call* call) {
 // An executor that mirrors a node runs it twice. The noise stays the same, but a counter moves.
 void RefuseMirroredCounter(const Dictionary& attributes) {
   const char* mirror = getenv("MXNET_BACKWARD_DO_MIRROR");
+  const auto forced = attributes.find("__force_mirroring__");
   if ((attributes.count("use_counter") || attributes.count("first_call")) &&
-      ((mirror && atoi(mirror)) || attributes.count("__force_mirroring__"))) {
+      ((mirror && atoi(mirror)) || (forced != attributes.end() && forced->second != "False"))) {
     Refuse(
         "MXNET_BACKWARD_DO_MIRROR or force_mirroring would give a seeded layer a wrong gradient. "
         "Turn it off");
   }
 }
 
-void RunForward(const Operator& op, const std::shared_ptr<RecordView>* views,
+void RunForward(const Operator& op, const std::shared_ptr<RecordView>* views, uint64_t salt,
                 const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
                 const OpResource& resource) {
   Call call = CallOf(inputs, outputs, resource);
   call.views = views;
   ReadNoise(inputs.back(), resource, &call);
+  call.entropy += salt;
   op.Run(call);
 }
 
@@ -185,8 +187,9 @@ struct Callbacks {
 
   static MXReturnValue Forward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
                                std::vector<MXTensor>* outputs, const OpResource& resource) {
-    return With(attributes,
-                [&](const Operator& op) { RunForward(op, nullptr, *inputs, *outputs, resource); });
+    return With(attributes, [&](const Operator& op) {
+      RunForward(op, nullptr, 0, *inputs, *outputs, resource);
+    });
   }
 
   static MXReturnValue Backward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
@@ -210,7 +213,7 @@ struct Callbacks {
 
     MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs,
                           const OpResource& resource) override {
-      return Named([&] { RunForward(*op_, views_.data(), *inputs, *outputs, resource); });
+      return Named([&] { RunForward(*op_, views_.data(), salt_, *inputs, *outputs, resource); });
     }
 
     MXReturnValue Backward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* gradients,
@@ -221,6 +224,7 @@ struct Callbacks {
    private:
     const std::shared_ptr<const Operator> op_;
     std::vector<std::shared_ptr<RecordView>> views_;
+    const uint64_t salt_ = ThisThread().salt;
   };
 
   static MXReturnValue CreateState(const Dictionary& attributes, const MXContext& context,

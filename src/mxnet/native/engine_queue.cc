@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "mxnet/native/wheel_check.h"
+#include "ops/calls.h"
 
 namespace dropblock::native {
 namespace {
@@ -21,11 +22,14 @@ auto& spare_variables = *new std::vector<void*>;
 std::shared_ptr<CallQueue> EngineQueue::OfThisThread(Context context) {
   thread_local std::map<ContextKey, std::shared_ptr<CallQueue>> queues;
   auto& queue = queues[KeyOf(context.device_type == kGpu, context.device_id)];
-  if (!queue) queue = std::make_shared<EngineQueue>(context);
+  const bool apart = ThisThread().is_callback;
+  if (!queue || queue->StandsApart() != apart)
+    queue = std::make_shared<EngineQueue>(context, apart);
   return queue;
 }
 
-EngineQueue::EngineQueue(Context context) : context_(context), process_(getpid()) {
+EngineQueue::EngineQueue(Context context, bool stands_apart)
+    : context_(context), stands_apart_(stands_apart), process_(getpid()) {
   const std::lock_guard<std::mutex> lock(spare_mutex);
   if (spare_variables.empty()) spare_variables.push_back(Mxnet().get_engine()->NewVariable());
   variable_ = spare_variables.back();

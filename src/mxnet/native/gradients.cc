@@ -21,13 +21,9 @@ void RefuseMirroring(const NodeAttrs& attrs) {
     return;
   }
   const char* setting = getenv("MXNET_BACKWARD_DO_MIRROR");
-  std::string cause =
-      setting && atoi(setting) ? "MXNET_BACKWARD_DO_MIRROR=" + std::string(setting) : "";
-  for (const auto* item = attrs.dict.first; item; item = item->next) {
-    if (item->key == "__force_mirroring__") cause = "force_mirroring=" + item->value;
-  }
-  if (cause.empty()) return;  // the user named the node so
-  Refuse(cause + " would run " + attrs.name.substr(0, attrs.name.size() - suffix.size()) +
+  if (!setting || !atoi(setting)) return;  // the user named the node so
+  Refuse("MXNET_BACKWARD_DO_MIRROR=" + std::string(setting) + " would run " +
+         attrs.name.substr(0, attrs.name.size() - suffix.size()) +
          " again for backward, with another mask and so a wrong gradient. Turn it off");
 }
 

@@ -4,6 +4,7 @@
 #include "mxnet/native/engine_queue.h"
 #include "mxnet/native/gradients.h"
 #include "mxnet/native/wheel_check.h"
+#include "ops/calls.h"
 #include "ops/inference.h"
 
 namespace dropblock::native {
@@ -50,6 +51,10 @@ Parsed ParseNode(const Function& self, const NodeAttrs& attrs) {
 
 void ParseAttrs(const Function& self, NodeAttrs* attrs) {
   Parsed parsed = ParseNode(self, *attrs);
+  // A mirrored node runs again for backward, and would draw another mask. MXNet exempts Dropout.
+  for (auto* item = attrs->dict.first; item && SchemaOf(self).draws; item = item->next) {
+    if (item->key == "__force_mirroring__") item->value = "False";
+  }
   if (attrs->parsed.type) attrs->parsed.type->destroy(attrs->parsed.storage);
   new (attrs->parsed.storage) Parsed(std::move(parsed));
   attrs->parsed.type = &kParsedType;
@@ -170,6 +175,7 @@ struct NodeState : OpState {
   Parsed op;
   std::vector<std::shared_ptr<RecordView>> views;
   std::shared_ptr<CallQueue> queue;
+  uint64_t salt = ThisThread().salt;  // that of the thread whose generators it has
 };
 
 std::shared_ptr<OpState> CreateState(const Function& self, const NodeAttrs& attrs, Context context,
@@ -190,6 +196,7 @@ void ComputeWithState(const Function&, const std::shared_ptr<OpState>& theirs,
   const auto& state = static_cast<const NodeState&>(*theirs);
   Call call = CallOf(*state.op, context, inputs, requests, outputs);
   call.views = state.views.data();
+  call.entropy = state.salt;
   state.op->Run(call);
 }
 

@@ -1,7 +1,7 @@
-"""The ResNets that the first release knew by their classes, and the places that it used in them.
+"""The places in the model zoos' ResNets, which are known by their classes.
 
 The graph shows the same places. But saved states hold the layers' paths, and seeds follow their
-order, so these nets keep both.
+order, so these nets keep the paths and the order of the first release.
 """
 
 from __future__ import annotations
