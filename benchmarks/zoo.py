@@ -41,8 +41,8 @@ page. It checks for each net on the CPU, both eagerly and hybridized, that
 - in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
 
 [gluoncv2](https://github.com/osmr/imgclsmob) gives one net for each of its families of nets for
-images. Those get a lighter check, eagerly: they predict as before, and in training every layer
-draws a mask on a map of more than one cell.
+images. Those get a lighter check, eagerly: they predict as before, and with `mode='always'` every
+layer draws a mask on a map of more than one cell.
 
 *Covered* is the share of the convolutions in the last two stages that lie in a unit with layers,
 or have a layer behind their activation. Where it is under 100% with no warning, the rest mostly
@@ -146,8 +146,9 @@ def examine_lightly(net: Any, x: Any) -> Row:
     expected = predict(net, x, False)
     layers, row = add(net)
     check_predictions(predict(net, x, False), expected)
-    with autograd.train_mode():
-        net(x)
+    for layer in layers:  # MXNet itself crashes on training one of these nets
+        layer.mode = "always"
+    predict(net, x, False)
     check_masks(layers, 0)
     return row._replace(fused=None)
 

@@ -10,7 +10,7 @@ import uuid
 from typing import Any
 
 from .._ops import operators, portable
-from .._runtime import checks, records
+from .._runtime import checks, needs, records
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.records import Record
 from .._runtime.schemas import text_of
@@ -110,6 +110,8 @@ def _rate_of(node: Node) -> float:
 def _record_for(node: Node) -> Record:
     record, p = Record(), _rate_of(node)
     first_call = node.argument("first_call")
+    if rate_inputs.offers_rate(node):
+        needs.OFFERED_RATE.arise()
     record.take_arguments(operators.read_arguments(node.attrs))
     record.assign(p=as_given(p), applied_p=p, **_read_rise(node))
     record.progress = records.Progress(first_call or 0, by_device=True)

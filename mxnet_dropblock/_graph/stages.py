@@ -14,9 +14,8 @@ from .units import convolutions_in, is_addition
 
 Level = Tuple[float, int]  # a resolution, and the projections at it so far
 Stages = Dict[Level, List[Node]]
-_SMALLEST_STAGE = (
-    1 / 20
-)  # of a backbone's convolutions. Less than that, at its end, is a classifier
+# Of a backbone's convolutions. A smaller stage at its end is a classifier.
+_SMALLEST_STAGE = 1 / 20
 
 
 def home_resolutions(members: list[Node], maps: Maps) -> dict[Node, float]:
@@ -102,10 +101,8 @@ def _with_plain(anatomy: Anatomy, stages: Stages, plain: list[Node]) -> Stages:
     DarkNet-53 and MobileNet v2. Those stay without a layer, as the stem does.
     """
     units = [node for members in stages.values() for node in members]
-    homes, bypassed = (
-        home_resolutions(units + plain, anatomy.maps),
-        in_unrecognised_units(anatomy),
-    )
+    homes = home_resolutions(units + plain, anatomy.maps)
+    bypassed = in_unrecognised_units(anatomy)
     others: Stages = {}
     for node in plain:
         others.setdefault(level_beside(stages, homes[node], anatomy.levels[node]), []).append(node)

@@ -82,10 +82,8 @@ def _layer_for(
     if layout and layout.endswith("C"):
         options = {**options, "layout": options.get("layout") or layout}
     if recipe.drops_samples:
-        options = {
-            "axes": tuple(range(1, len(options.get("layout") or layout or "NCHW"))),
-            **options,
-        }
+        rank = len(options.get("layout") or layout or "NCHW")
+        options = {"axes": tuple(range(1, rank)), **options}
     if place.spot and not place.ways:
         layer = DropBlock(**{"prefix": place.spot.prefix, **options})
     else:
@@ -153,10 +151,8 @@ def make_layers(
     }
     is_found_in_graph = after is None and not defaults.is_known_by_class(survey)
     for layer, earlier_seed in zip(layers.values(), _seeds(seed, len(layers))):
-        layer._record.is_found_in_graph, layer._record.earlier_seed = (
-            is_found_in_graph,
-            earlier_seed,
-        )
+        layer._record.is_found_in_graph = is_found_in_graph
+        layer._record.earlier_seed = earlier_seed
     if gap:
         warn(gap)
     if name is None and shortcuts is None:

@@ -20,10 +20,8 @@ from .wrapping import Function, wraps
 def _get_parameter(original: Function, self: Any, key: Any) -> Any:
     """A net does not list the rate that one of its layers offers, but gives it when asked."""
     for record in () if key in self._params else records_behind(self):
-        if not record.is_imported and key in (
-            rate_input.name_of_rate(record),
-            f"{record.legacy_stem}rate",
-        ):
+        names = rate_input.name_of_rate(record), f"{record.legacy_stem}rate"
+        if not record.is_imported and key in names:
             return rate_input.OfferedRate(record)
     return original(self, key)
 
@@ -77,6 +75,6 @@ def _init_module(original: Function, *args: Any, **kwargs: Any) -> None:
 def _get_module_parameters(original: Function, self: Any) -> Any:
     """It keeps a copy of its states, and does not know that an assignment to p changes one."""
     weights, states = original(self)
-    for name in vars(self).get("_dropblock_rates", ()):
-        self._exec_group.execs[0].aux_dict[name].copyto(states[name])
+    for name in vars(self).get("_dropblock_rates", ()) if self.binded else ():
+        states[name] = self._exec_group.execs[0].aux_dict[name].copyto(mx.cpu())
     return weights, states
