@@ -120,7 +120,9 @@ def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
         groups = chosen.places(survey, None, None)
         notes += filter(None, [chosen.gap(survey, groups)])
         for number, places in groups.items():
-            marks.update({place.name: f"* {part} {number}" for place in places})
+            marks.update(
+                {place.name: f"* {part} {number}" for place in places if place.can_be_reached}
+            )
     except ValueError as error:
         if recipe:
             raise
@@ -133,4 +135,7 @@ def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
         )
         if entry.names[0] and not is_in_code:
             rows.append([entry.names[0], name, entry.kind, marks.get(entry.names[0], "")])
+    # The catalogue leaves out a map that has been reshaped, as by a shuffle of its channels.
+    listed = {row[0] for row in rows}
+    rows += [[name, "", "", mark] for name, mark in marks.items() if name not in listed]
     return "\n".join([as_table(rows), *notes])

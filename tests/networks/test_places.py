@@ -235,6 +235,13 @@ def test_an_unknown_activation_is_reported_by_its_whole_name():
     assert f"'{name}_conv'" in dropblock_places(symbol).splitlines()[-1]
 
 
+def test_a_place_behind_a_shuffle_is_listed():
+    """CondenseNet."""
+    symbol = trunk(lambda x, name: S.relu(S.take(x, S.arange(8), axis=1), name=name))
+    starred = [row.split()[0] for row in dropblock_places(symbol).splitlines() if "*" in row]
+    assert starred == places(symbol) == ["b", "c"]
+
+
 def test_convolutions_in_a_loop_are_reported():
     steps, _ = S.contrib.foreach(lambda x, _: (layer(x, "inner"), []), S.stack(trunk()), [])
     with pytest.warns(UserWarning, match="foreach.* get no DropBlock"):
