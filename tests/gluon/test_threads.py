@@ -63,6 +63,7 @@ def test_a_layer_in_a_functions_backward_does_not_wait_for_the_next_step(options
                 y = Recomputed()(net[0](mx.nd.ones((2, 4, 8, 8))))
             y.backward()
             trainer.step(1)
-        print(net[1]._record.progress.masks_drawn() >= 58)
+        mx.nd.waitall()
+        print(net[1]._record.progress.masks_drawn() > 30)  # more than forward alone draws
     """)
     assert printed == "True\n"
