@@ -129,14 +129,21 @@ def _symbol_for(port: Port, symbol: Any, node_name: str) -> Any:
 
 
 def on_symbols(operator: str, inputs: dict[str, Any], attributes: dict[str, Any], name: str) -> Any:
+    """Exempt from force_mirroring, as Dropout is. Run again, a seeded layer draws another mask."""
+    scope = getattr(mx.AttrScope._current, "value", None) or mx.AttrScope()
+    given = {*scope.get(None), *attributes}
+    exempt = dict.fromkeys(given & {"force_mirroring", "__force_mirroring__"}, "False")
+    with mx.AttrScope(**exempt):
+        return _nodes_for(operator, inputs, {**attributes, **exempt}, name)
+
+
+def _nodes_for(operator: str, inputs: dict[str, Any], attributes: dict[str, Any], name: str) -> Any:
     schema = SCHEMAS[operator]
     with mx.name.Prefix(f"{name}_"):
         symbols = [_symbol_for(port, inputs[port.name], name) for port in schema.inputs(attributes)]
     symbols.append(noise_for_node(name, schema, attributes))
     with mx.name.NameManager():  # `name` has its prefix already
         outputs = registry.function(mx.sym, PREFIX + operator)(*symbols, name=name, **attributes)
-    if outputs[0].attr("__force_mirroring__"):  # run again, a seeded layer would draw another mask
-        outputs._set_attr(__force_mirroring__="False")
     with mx.name.Prefix(f"{name}_mask_"):
         return mx.sym.Group(_visible(mx.sym, schema, attributes, outputs))
 

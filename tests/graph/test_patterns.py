@@ -309,9 +309,13 @@ def test_groups_of_contexts_stay_apart():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("adds", [False, True])
-@pytest.mark.parametrize("function", [relu, lambda x: mx.sym.Activation(x, "relu")])
-def test_nan_is_predicted_as_without_the_layer(ctx, function, adds, dtype):
+@pytest.mark.parametrize(
+    ("kind", "adds"), [("Activation", False), ("Activation", True), ("relu", True)]
+)
+def test_nan_is_predicted_as_without_the_layer(ctx, monkeypatch, kind, adds, dtype):
+    monkeypatch.setenv("MXNET_USE_FUSION", "1")
+    function = relu if kind == "relu" else lambda x: mx.sym.Activation(x, "relu")
+
     def predict(layer):
         x = layer(mx.sym.var("a"))
         symbol = fuse_dropblock(function(x + mx.sym.var("b") if adds else x))

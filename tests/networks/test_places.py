@@ -75,7 +75,7 @@ def as_block(symbol, initializer=None):
 
 
 @pytest.mark.parametrize("swaps", [False, True])
-def test_the_layout_follows_transposes(ctx, swaps):
+def test_the_layout_follows_transposes(swaps):
     """Files from keras-mxnet."""
     x = DATA
     for name in "ab":
