@@ -95,7 +95,8 @@ def steps_of(
     net.initialize(mx.init.Xavier())
     # Only its count moves, since no variant's step updates the weights.
     optimizer = mx.optimizer.SGD(begin_num_update=RAMP - RAMP // 100)
-    gluon.Trainer(net.collect_params(), optimizer)
+    if variant == "ramp":
+        gluon.Trainer(net.collect_params(), optimizer)
     if variant == "GluonCV":
         with_gluoncv(net, inputs[0], gluoncv_dropblock(work.dtype))
     net.hybridize(**STATIC)

@@ -273,7 +273,7 @@ def test_an_imported_net_follows_its_new_trainer(hybridize, tmp_path):
 
 def symbol_with(layer):
     x = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8, no_bias=True, name="c")
-    return mx.sym.MakeLoss(layer(x))
+    return mx.sym.make_loss(layer(x))
 
 
 def run_batches(module, keys):

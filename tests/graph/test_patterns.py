@@ -321,7 +321,7 @@ def test_nan_is_predicted_as_without_the_layer(ctx, monkeypatch, kind, adds, dty
         symbol = fuse_dropblock(function(x + mx.sym.var("b") if adds else x))
         inputs = [mx.nd.full(SHAPE, np.nan, dtype=dtype) for _ in symbol.list_arguments()]
         net = mx.gluon.SymbolBlock(symbol, list(map(mx.sym.var, symbol.list_arguments())))
-        net.hybridize()
+        net.hybridize(inline_limit=0)  # or so small a graph would run node by node
         return net(*inputs).asnumpy()
 
     np.testing.assert_array_equal(

@@ -67,7 +67,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(ctx, tmp_path, replicas):
     contexts = f"[mx.{ctx.device_type}(i) for i in range({replicas})]"
 
     def run(start, stop):
-        return run_script(RUN.format(folder=tmp_path, contexts=contexts, start=start, stop=stop))
+        script = RUN.format(folder=tmp_path, contexts=contexts, start=start, stop=stop)
+        # Each process would otherwise time cuDNN's algorithms anew, and they round differently.
+        return run_script(script, MXNET_CUDNN_AUTOTUNE_DEFAULT="0")
 
     unbroken = run(0, 10)
     assert run(0, 4) != unbroken
