@@ -85,7 +85,8 @@ def _backbone(
     first = backbones.first_part([node for node in maps if node in chosen], maps, part_of)
     own_units = [node for node in first if node in anatomy.units]
     # The units may be a head on a plain backbone, as in Lightweight OpenPose.
-    if not anatomy.is_classifier and 2 * len(own_units) < len(first) - len(own_units):
+    may_be_head = not anatomy.is_classifier and len({maps[node].reduction for node in units}) == 1
+    if may_be_head and 2 * len(own_units) < len(first) - len(own_units):
         return own_units, [node for node in first if node not in anatomy.units]
     return units, plain
 

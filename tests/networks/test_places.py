@@ -174,6 +174,15 @@ def test_a_plain_backbone_under_a_residual_head():
     assert places(conv(unit(x, "head"), "heatmaps", kernel=1)) == ["b0", "b1", "c0", "c1"]
 
 
+def test_units_at_two_resolutions_are_no_head():
+    """Fast-SCNN."""
+    x = DATA
+    for stage in "abcde":
+        x = layer(x, stage, stride=2)
+    x = unit(unit(layer(unit(x, "e0"), "f", stride=2), "f0"), "f1")
+    assert [name for name in places(conv(x, "scores")) if "_" not in name] == ["e0", "f0", "f1"]
+
+
 def test_a_classifier_that_reduces_the_map_is_no_stage():
     """MSDNet."""
     x = DATA
