@@ -1,5 +1,6 @@
 """Which path is taken, and graphs that cross from one to the other."""
 
+import re
 from pathlib import Path
 
 from mxnet_dropblock import portable_symbol, strip_dropblock
@@ -20,16 +21,25 @@ REPORT = """
 
 
 @pytest.mark.native
-def test_an_unknown_build_takes_the_portable_path_to_the_same_result(tmp_path):
+@pytest.mark.parametrize(
+    ("signatures", "reason"),
+    [
+        (b"GCC: (GNU) 9.4.0", "this MXNet was built by GCC: (GNU) 9.4.0"),
+        (b"GCC: (GNU) 4.8.5\0\0clang 14", "this MXNet was built by clang 14"),
+        (b"GCC: (GNU) 4.1.2", "this MXNet does not say which compiler built it"),
+        (b"GCC: (GNU) 4.8.5\0\0GCC: (GNU) 4.1.2", ""),  # as in mxnet-cu101
+    ],
+)
+def test_the_compiler_decides_the_path_but_not_the_result(tmp_path, signatures, reason):
     real = Path(mx.libinfo.find_lib_path()[0])
-    forged = tmp_path / real.name
-    forged.write_bytes(real.read_bytes().replace(b"GCC: (GNU) 4.8.5", b"GCC: (GNU) 9.4.0"))
+    forged, content = tmp_path / real.name, real.read_bytes()
+    signature = re.search(rb"GCC: \(GNU\) 4\.8\.5[^\0]*", content)[0]
+    forged.write_bytes(content.replace(signature, signatures.ljust(len(signature), b"\0")))
     for dependency in real.parent.glob("lib*.so.*"):
         (tmp_path / dependency.name).symlink_to(dependency)
     printed = run_script(REPORT, MXNET_LIBRARY_PATH=str(forged))
     forged.unlink()
-    assert printed.startswith("this MXNet was built by GCC: (GNU) 9.4.0")
-    assert printed.endswith(run_script(REPORT))
+    assert printed == reason + run_script(REPORT)
 
 
 @pytest.mark.one_path

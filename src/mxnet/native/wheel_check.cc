@@ -14,7 +14,7 @@ void Require(bool condition, const std::string& otherwise) {
   throw std::runtime_error("this MXNet " + otherwise);
 }
 
-// The signatures that compilers left in an ELF file.
+// The signatures of the compilers that can have built MXNet's own code in an ELF file.
 std::vector<std::string> Compilers(const char* path) {
   std::ifstream file(path, std::ios::binary);
   const auto read = [&](size_t offset, auto& value) {
@@ -33,8 +33,10 @@ std::vector<std::string> Compilers(const char* path) {
   for (size_t i = 0; i < header.e_shnum && file; ++i) {
     read(header.e_shoff + i * sizeof(section), section);
     if (read_text(names.sh_offset + section.sh_name) != ".comment") continue;
-    for (size_t at = 0; at < section.sh_size && file; at += compilers.back().size() + 1) {
-      compilers.push_back(read_text(section.sh_offset + at));
+    for (size_t at = 0; at < section.sh_size && file;) {
+      const std::string text = read_text(section.sh_offset + at);
+      at += text.size() + 1;
+      if (!text.empty() && text.rfind(kVendorCompiler, 0) != 0) compilers.push_back(text);
     }
   }
   return compilers;

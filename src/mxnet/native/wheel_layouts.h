@@ -21,6 +21,8 @@ namespace dropblock::wheel {
 
 constexpr int kOldestVersion = 10900, kNewestVersion = 10901;
 constexpr char kCompiler[] = "GCC: (GNU) 4.8.";  // as it signs the library's .comment section
+// This one built NVIDIA's part of mxnet-cu100 and cu101. It lacks C++11, so none of MXNet's own.
+constexpr char kVendorCompiler[] = "GCC: (GNU) 4.1.";
 
 // GCC 4.8's std::function. This one calls a plain function, which gets the object itself as its
 // first argument, and so can read `context`.
