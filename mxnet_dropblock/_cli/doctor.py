@@ -5,42 +5,30 @@ MXNet is imported in a child process only, so this works where that import fails
 
 from __future__ import annotations
 
-import ctypes
 import platform
 import subprocess
 import sys
 from importlib import metadata
 from typing import Iterator, NamedTuple
 
+from .. import __version__
 from .._runtime import environment
+from .cuda import Build, Driver, find_driver, remedy_for, why_unusable
 
 _CHECK_SECONDS = 300  # MXNet can take minutes to start on a GPU
 _MXNET_BUILDS = ("mxnet", *(f"mxnet-cu{cuda}" for cuda in (100, 101, 102, *range(110, 118))))
 # The oldest and the newest architecture that cuobjdump finds in a wheel. None of these holds PTX.
 _MXNET_CARDS = {
-    "mxnet-cu102": (30, 75),
-    **{f"mxnet-cu{cuda}": (50, 86) for cuda in range(112, 118)},
+    **{f"mxnet-cu{cuda}": (30, 75) for cuda in (100, 101, 102)},
+    "mxnet-cu110": (50, 80),
+    **{f"mxnet-cu{cuda}": (50, 86) for cuda in range(111, 118)},
 }
-_OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by the toolkit's major version
-_REBUILD = (
-    "put it first on PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
-    "mxnet_dropblock's source"
-)
-_NVCC = (
-    "conda-forge's cuda-nvcc-impl 12.9 covers sm_50 and up, from driver 525 on (PyPI's cu11 and "
-    "cu12 packages hold no nvcc)"
-)
 
 
 class Finding(NamedTuple):
     subject: str
     text: str
     level: str = "ok"  # or "note", or "FAULT"
-
-
-class Driver(NamedTuple):
-    cuda_version: int  # 12040 for 12.4
-    cards: list[tuple[str, int]]  # the name, and the architecture as in sm_86
 
 
 def installed_version(distribution: str) -> str | None:
@@ -50,24 +38,8 @@ def installed_version(distribution: str) -> str | None:
         return None
 
 
-def find_driver() -> Driver | None:
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-    version, count, major, minor = (ctypes.c_int() for _ in range(4))
-    cuda.cuDriverGetVersion(ctypes.byref(version))
-    if cuda.cuInit(0) == 0:
-        cuda.cuDeviceGetCount(ctypes.byref(count))
-    cards, name = [], ctypes.create_string_buffer(256)
-    for index in range(count.value):
-        cuda.cuDeviceGetName(name, len(name), index)
-        cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
-        cards.append((name.value.decode(), 10 * major.value + minor.value))
-    return Driver(version.value, cards)
-
-
 def examine_packages() -> Iterator[Finding]:
+    yield Finding("package", f"mxnet_dropblock {__version__}")
     python = f"{platform.python_version()} on {platform.machine()}"
     numpy = installed_version("numpy")
     for subject, text, check in (
@@ -114,30 +86,19 @@ def examine_mxnet_for_card(subject: str, card: int) -> Iterator[Finding]:
             yield Finding(subject, text, "note")
 
 
-def examine_gpu(build: list[str], driver: Driver | None) -> Iterator[Finding]:
-    """`build` is the toolkit's version, and then the architectures."""
-    targets = [int(number) for number in build[1:]]
-    code = f"sm {', '.join(build[1:])} and PTX, from CUDA {build[0]}" if build else "none"
-    yield Finding("CUDA targets", code)
+def examine_gpu(description: str, driver: Driver | None) -> Iterator[Finding]:
+    """`description` is the library's own: the toolkit's version, and then the architectures."""
+    build = Build.parse(description) if description else None
+    yield Finding("CUDA targets", str(build or "none"))
+    yield Finding("driver", str(driver or "none"))
     if driver is None:
-        yield Finding("driver", "none")
         return
-    major, minor = divmod(driver.cuda_version // 10, 100)
-    yield Finding("driver", f"for CUDA {major}.{minor}, with {len(driver.cards)} GPUs")
-
-    # With a CPU build of MXNet these are moot, and otherwise the self-check confirms them.
-    needed = int(build[0].split(".")[0]) if build else 0
-    if driver.cards and not build:
-        yield Finding("CUDA targets", f"the GPU needs nvcc: {_NVCC}; {_REBUILD}", "note")
-    if driver.cards and needed > major:
-        oldest = _OLDEST_DRIVERS.get(needed, "of that time")
-        text = f"CUDA {build[0]} needs driver {oldest}. Or take an older nvcc: {_NVCC}; {_REBUILD}"
-        yield Finding("driver", text, "note")
     for index, (name, card) in enumerate(driver.cards):
         subject = f"gpu({index})"
         yield Finding(subject, f"{name}, sm_{card}")
-        if build and card < targets[-1] and not any(card // 10 * 10 <= n <= card for n in targets):
-            yield Finding(subject, f"this build has no code for it: {_NVCC}; {_REBUILD}", "note")
+        # Only a note: it is moot with a CPU build of MXNet, and otherwise the self-check fails.
+        if reason := why_unusable(build, driver.cuda, card):
+            yield Finding(subject, f"{reason}: {remedy_for(driver.cuda, card)}", "note")
         yield from examine_mxnet_for_card(subject, card)
 
 
@@ -148,7 +109,7 @@ def examine_library() -> Iterator[Finding]:
         yield Finding("library", str(error), "FAULT")
         return
     yield Finding("instruction set", library.DropblockCpuStrategy().decode())
-    yield from examine_gpu(library.DropblockCudaBuild().decode().split(), find_driver())
+    yield from examine_gpu(library.DropblockCudaBuild().decode(), find_driver())
 
 
 def run_self_check() -> Iterator[Finding]:

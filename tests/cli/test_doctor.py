@@ -1,9 +1,10 @@
 """`doctor`, and the import's own errors, on sound and on broken installations."""
 
+import re
 import subprocess
 import sys
 
-from mxnet_dropblock._cli import doctor
+from mxnet_dropblock._cli import cuda, doctor
 from mxnet_dropblock._runtime import environment
 
 import pytest
@@ -38,6 +39,7 @@ def test_a_sound_installation(ctx):
     status, report = run_doctor()
     assert status == 0 and f"passed on {ctx}" in report
     for subject in (
+        "package",
         "Python",
         "NumPy",
         "MXNet",
@@ -83,23 +85,68 @@ def test_what_the_installed_packages_give_away(tmp_path, monkeypatch):
     assert "pip install onnx==1.13.1" in report and "mxnet_dropblock before mxnet" in report
 
 
+WHEEL = "11.8 37 50 60 70 75 80 90"
+
+
+def notes_for(build, driver, card):
+    findings = doctor.examine_gpu(build, cuda.Driver(cuda.Version(*driver), [("card", card)]))
+    return [finding.text for finding in findings if finding.level != "ok"]
+
+
 @pytest.mark.parametrize(
-    ("build", "cuda_version", "card", "notes"),
+    ("build", "driver", "card", "reason", "remedy"),
     [
-        ("13.0 75 80 90", 13000, 86, []),
-        ("12.9 50 80", 12020, 89, []),
-        ("13.0 75 80 90", 12040, 86, ["needs driver 580"]),
-        ("13.0 75 80 90", 13000, 70, ["no code for it: conda-forge's cuda-nvcc-impl 12.9"]),
-        ("13.0 75 80 90", 13000, 90, ["sm_50 to sm_86 only"]),
-        ("", 13000, 86, ["the GPU needs nvcc"]),
+        ("13.0 75 80 90", (13, 0), 86, None, None),
+        ("12.9 50 80", (12, 2), 89, None, None),
+        ("11.7 50 80", (11, 0), 80, None, None),
+        (WHEEL, (11, 6), 61, None, None),
+        (WHEEL, (12, 8), 120, None, None),
+        (WHEEL, (11, 4), 70, "needs driver 510", "nvcc 11.2 to 11.7"),
+        ("13.0 75 80 90", (12, 4), 86, "needs driver 580", "nvcc 12.9"),
+        ("13.0 75 80 90", (11, 4), 86, "needs driver 580", "nvcc 11.2 to 11.7"),
+        ("12.9 50 80", (11, 4), 80, "needs driver 525", "nvcc 11.2 to 11.7"),
+        ("11.2 50 70", (10, 2), 70, "needs driver 450", "update the driver to 450"),
+        ("13.0 75 80 90", (13, 0), 70, "no code for it", "nvcc 12.9"),
+        ("12.9 50 86", (12, 9), 80, "no code for it", "nvcc 12.9"),
+        ("11.4 50 80", (11, 4), 37, "no code for it", "DROPBLOCK_CUDA_ARCHS=37, put an nvcc 11"),
+        ("11.4 50 80", (11, 4), 30, "no code for it", "use the CPU"),
+        ("12.9 75", (12, 9), 86, None, None),
+        ("12.9 75", (12, 2), 86, "PTX for it, which needs a driver for CUDA 12.9", "nvcc 12.9"),
+        ("", (13, 0), 86, "for the CPU only", "nvcc 12.9"),
+        ("", (11, 4), 75, "for the CPU only", "nvcc 11.2 to 11.7"),
     ],
 )
-def test_cards_and_drivers(tmp_path, monkeypatch, build, cuda_version, card, notes):
-    pretend_installed(tmp_path, "mxnet-cu112", "1.9.1")
-    monkeypatch.syspath_prepend(tmp_path)
-    findings = doctor.examine_gpu(build.split(), doctor.Driver(cuda_version, [("card", card)]))
-    texts = [finding.text for finding in findings if finding.level != "ok"]
-    assert len(texts) == len(notes) and all(note in text for note, text in zip(notes, texts))
+def test_builds_drivers_and_cards(monkeypatch, build, driver, card, reason, remedy):
+    monkeypatch.setattr(doctor, "installed_version", {}.get)
+    notes = notes_for(build, driver, card)
+    assert [reason in note and remedy in note for note in notes] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("driver", "cards"),
+    [
+        ((11, 0), [35, 37, 52, 61, 70, 75, 80]),
+        ((11, 4), [35, 37, 52, 61, 70, 75, 86]),
+        ((11, 8), [52, 61, 70, 75, 89, 90]),
+        ((12, 0), [52, 61, 70, 75, 89, 90]),
+        ((12, 8), [52, 70, 90, 100, 120]),
+        ((13, 0), [52, 70, 90, 100, 120]),
+    ],
+)
+def test_following_the_advice_gives_a_build_that_runs(monkeypatch, driver, cards):
+    monkeypatch.setattr(doctor, "installed_version", {}.get)
+    for card in cards:
+        (advice,) = notes_for("", driver, card)
+        versions = re.findall(r"1\d\.\d", advice)
+        default = "50 60 70 75 80" + " 90 100 120" * (versions == ["12.9"])
+        (targets,) = re.findall(r"ARCHS=(\d+)", advice) or [default]
+        assert versions and not any(notes_for(f"{v} {targets}", driver, card) for v in versions)
+
+
+def test_a_card_that_mxnet_itself_has_no_code_for(monkeypatch):
+    monkeypatch.setattr(doctor, "installed_version", {"mxnet-cu112": "1.9.1"}.get)
+    (note,) = notes_for("13.0 75 80 90", (13, 0), 90)
+    assert "sm_50 to sm_86 only" in note
 
 
 @pytest.mark.parametrize("cuda", [102, 113, 114, 115, 116, 117])
@@ -114,6 +161,8 @@ def test_any_gpu_build_of_mxnet_overwrites_another(tmp_path, monkeypatch, cuda):
 @pytest.mark.parametrize(
     ("name", "card", "note"),
     [
+        ("mxnet-cu101", 80, "sm_30 to sm_75 only: replace it with mxnet-cu112"),
+        ("mxnet-cu110", 86, None),
         ("mxnet-cu102", 37, None),
         ("mxnet-cu102", 75, None),
         ("mxnet-cu102", 80, "sm_30 to sm_75 only: replace it with mxnet-cu112"),

@@ -1,0 +1,92 @@
+"""Whether a build of the library runs on a card and its driver, and which nvcc would serve them.
+
+A card is named by its architecture, as 86 for sm_86. A driver is named by the newest CUDA it knows.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import NamedTuple
+
+# A driver runs compiled code from any toolkit of its own major version, also from a later one.
+_OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
+_REBUILD = (
+    "first on PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
+    "mxnet_dropblock's source"
+)
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+class Driver(NamedTuple):
+    cuda: Version
+    cards: list[tuple[str, int]]  # the name and the architecture
+
+    def __str__(self) -> str:
+        return f"for CUDA {self.cuda}, with {len(self.cards)} GPUs"
+
+
+class Build(NamedTuple):
+    cuda: Version
+    targets: list[int]  # ascending; the last is there as PTX too
+
+    @classmethod
+    def parse(cls, description: str) -> Build:
+        version, *targets = description.split()
+        return cls(Version(*map(int, version.split("."))), list(map(int, targets)))
+
+    def __str__(self) -> str:
+        return f"sm {', '.join(map(str, self.targets))} and PTX, from CUDA {self.cuda}"
+
+
+def find_driver() -> Driver | None:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    version, count, major, minor = (ctypes.c_int() for _ in range(4))
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    if cuda.cuInit(0) == 0:
+        cuda.cuDeviceGetCount(ctypes.byref(count))
+    cards, name = [], ctypes.create_string_buffer(256)
+    for index in range(count.value):
+        cuda.cuDeviceGetName(name, len(name), index)
+        cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
+        cards.append((name.value.decode(), 10 * major.value + minor.value))
+    return Driver(Version(*divmod(version.value // 10, 100)), cards)
+
+
+def why_unusable(build: Build | None, driver: Version, card: int) -> str | None:
+    if build is None:
+        return "this build is for the CPU only"
+    if driver.major < build.cuda.major:
+        oldest = _OLDEST_DRIVERS.get(build.cuda.major, f"for CUDA {build.cuda.major}")
+        return f"this build, from CUDA {build.cuda}, needs driver {oldest}"
+    # From 11.8 on, src/cuda/launch.cuh calls cudaLaunchKernelEx, which older drivers lack.
+    if build.cuda >= (11, 8) and driver < (11, 6):
+        return f"this build, from CUDA {build.cuda}, needs driver 510"
+    # Code also runs on the later cards of its family, as that for sm_80 does on sm_89.
+    if any(card // 10 * 10 <= target <= card for target in build.targets):
+        return None
+    if card < build.targets[-1]:
+        return "this build has no code for it"
+    if driver < build.cuda:
+        return f"this build has only PTX for it, which needs a driver for CUDA {build.cuda}"
+    return None
+
+
+def remedy_for(driver: Version, card: int) -> str:
+    if card < 35:
+        return "use the CPU, as no nvcc that can build the operator knows this card"
+    if driver.major < 11:
+        return f"update the driver to {_OLDEST_DRIVERS[11]} or later, and run doctor again"
+    if driver.major == 11:
+        kepler = f"set DROPBLOCK_CUDA_ARCHS={card}, " if card < 50 else ""
+        return f"{kepler}put an nvcc 11.2 to 11.7 {_REBUILD}"
+    return f"put an nvcc 12.9, such as conda-forge's cuda-nvcc-impl, {_REBUILD}"
