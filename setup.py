@@ -75,8 +75,8 @@ def refuse_nvcc(nvcc: Path, cause: str) -> NoReturn:
     oldest = ".".join(map(str, OLDEST_CUDA))
     raise SystemExit(
         f"mxnet_dropblock cannot be built with {nvcc}, which {cause}\n"
-        f"Put a working nvcc of CUDA {oldest} or later first on PATH, "
-        "or set DROPBLOCK_CUDA=0 to build for the CPU only."
+        f"Put a working nvcc of CUDA {oldest} or later first on PATH, set CXX to a g++ that it "
+        "accepts, or set DROPBLOCK_CUDA=0 to build for the CPU only."
     )
 
 
@@ -115,9 +115,17 @@ def cuda_architectures(nvcc: Path) -> list[int]:
     return sorted(int(number) for number in chosen.split(","))
 
 
+def host_compiler_flags() -> list[str]:
+    """nvcc ignores CXX, and refuses a g++ that is newer than itself."""
+    # It takes one program, where CXX may be "ccache g++ -g".
+    programs = [word for word in shlex.split(os.environ.get("CXX", "")) if shutil.which(word)]
+    return ["-ccbin", programs[-1]] if programs else []
+
+
 def cuda_library_flags(nvcc: Path) -> list[str]:
     """Ask nvcc where its libraries are: toolkits differ, and it may be a wrapper script."""
-    plan = run_nvcc(nvcc, "name its libraries", "--dryrun", "-shared", "none.o")
+    arguments = ["--dryrun", *host_compiler_flags(), "-shared", "none.o"]
+    plan = run_nvcc(nvcc, "name its libraries", *arguments)
     return [flag for line in re.findall("LIBRARIES=(.*)", plan) for flag in shlex.split(line)]
 
 
@@ -170,7 +178,8 @@ class BuildLibrary(build_ext):
         targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
         targets.append(f"-gencode=arch=compute_{numbers[-1]},code=compute_{numbers[-1]}")
         output = f"{self.build_temp}/{Path(source).name}.o"
-        arguments = [*COMMON_FLAGS, *CUDA_FLAGS, *targets, "-c", source, "-o", output]
+        flags = [*COMMON_FLAGS, *CUDA_FLAGS, *host_compiler_flags(), *targets]
+        arguments = [*flags, "-c", source, "-o", output]
         print(run_nvcc(nvcc, f"compile {source}", *arguments), end="", file=sys.stderr)
         return [output]
 
@@ -235,6 +244,7 @@ setup(
             "clang-format==19.1.7",
             "gluoncv2==0.0.64",  # a zoo of many more kinds of net
             "hypothesis",
+            "mpi4py",
             "mypy",
             "portalocker",  # all that GluonCV needs beside the examples' packages
             "pytest",

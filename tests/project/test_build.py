@@ -40,7 +40,8 @@ def project(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir(parents=True)
     for name in ("Makefile", "README.md", "pyproject.toml", "setup.py", "src/mxnet/exports.map"):
         shutil.copy(ROOT / name, tmp_path / name)
-    for name in ("mxnet_dropblock/__init__.py", "src/cuda/kernels.cu", "src/library.cc"):
+    shutil.copy(ROOT / "mxnet_dropblock/__init__.py", tmp_path / "mxnet_dropblock")  # the version
+    for name in ("src/cuda/kernels.cu", "src/library.cc"):
         (tmp_path / name).touch()
     for name in ("DROPBLOCK_CUDA", "DROPBLOCK_CUDA_ARCHS", "MAKEFLAGS", "MXNET", "CC", "CXX"):
         monkeypatch.delenv(name, raising=False)
@@ -62,6 +63,15 @@ def test_a_bad_nvcc_is_named_with_the_cause_and_the_remedy(project, cause):
     assert process.returncode == 1 and "Traceback" not in process.stderr
     assert f"{project}/bin/nvcc" in process.stderr and cause in process.stderr
     assert "DROPBLOCK_CUDA=0" in process.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("command", ["{}", "env {} -g0"])
+def test_nvcc_gets_the_compiler_that_cxx_names(project, monkeypatch, command):
+    write_program(project / "bin/nvcc", NVCC.format('*.cu*) echo "$*" >&2; exit 1 ;;'))
+    (project / "bin/old-g++").symlink_to(shutil.which("g++"))
+    monkeypatch.setenv("CXX", command.format("old-g++"))
+    process = subprocess.run([sys.executable, "setup.py", "build_ext"], capture_output=True)
+    assert b" -ccbin old-g++ " in process.stderr
 
 
 def test_make_builds_cuda_code_on_request_or_for_a_gpu_build_of_mxnet(project):
