@@ -19,10 +19,11 @@ BUILT = .venv/cuda-$(CUDA)-$(DROPBLOCK_CUDA_ARCHS).built
 PYTEST_ARGS = -m pytest -n auto --maxprocesses 8 --dist worksteal
 PYTEST = $(BIN)/python $(PYTEST_ARGS)
 FUZZ_SECONDS ?= 300
+TOOLCHAIN = build/toolchain
 copy_tree = rm -rf $(1) && mkdir -p $(1) && cp -r $(filter-out build,$(wildcard *)) $(1)
 
 .PHONY: demo test test-portable test-slow test-install test-aarch64 sanitize fuzz check \
-    format bench bench-networks zoo clean rebuild
+    format bench bench-networks zoo wheel clean rebuild
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -94,6 +95,21 @@ bench-networks: $(LIBRARY)
 
 zoo: $(LIBRARY)
 	$(BIN)/python benchmarks/zoo.py $(ARGS)
+
+# One wheel for every x86-64 Linux from glibc 2.24 on. Python's own linker flags would name its
+# folder in the library. MXNet links to the system's libgomp, whose threads the operator must share.
+wheel: $(TOOLCHAIN)/complete $(INSTALLED)
+	$(BIN)/pip install --quiet auditwheel patchelf
+	rm -rf build/wheel
+	PATH="$(CURDIR)/$(TOOLCHAIN)/bin:$$PATH" CC=gcc CXX=g++ LDSHARED="g++ -shared" \
+	    LDCXXSHARED="g++ -shared" DROPBLOCK_CUDA=1 DROPBLOCK_CUDA_ARCHS=37,50,60,70,75,80,90 \
+	    $(BIN)/python -m build --outdir build/wheel
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --plat manylinux_2_24_x86_64 --only-plat \
+	    --exclude libgomp.so.1 --wheel-dir dist build/wheel/*.whl
+
+$(TOOLCHAIN)/complete: tools/wheel-toolchain
+	$< $(TOOLCHAIN)
+	touch $@
 
 clean:
 	rm -rf .venv build *.egg-info $(LIBRARY)
