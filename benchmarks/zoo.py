@@ -23,7 +23,6 @@ from mxnet_dropblock._graph.graph import Graph
 from mxnet_dropblock._networks import defaults
 from mxnet_dropblock._networks.surveying import Survey
 
-import gluoncv
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
@@ -36,7 +35,7 @@ INTRODUCTION = """# Nets that have been tried
 Each got `add_dropblock(net, recipe="paper")`, and random weights. `make zoo` writes this
 page. It checks for each net on the CPU, both eagerly and hybridized, that
 
-- it predicts as it did before, or for an R-CNN with a feature pyramid, gives the same pyramid;
+- it predicts as it did before;
 - parameters and a Trainer's states load from the plain net, and back into it;
 - in training, every layer draws a mask on a map of more than one cell, and gradients are finite.
 
@@ -52,8 +51,9 @@ lie [between units](../places.md#the-default-places).
 Most others follow another activation, or lead into a squeeze-and-excitation. *First* and *last* are
 places as `after=` takes them.
 
-The video nets run with `MXNET_MKLDNN_ENABLED=0`, as MXNet cannot otherwise train them on a CPU,
-with or without DropBlock.
+Two of MXNet's own faults on the CPU are avoided. The video nets and NASNet run with
+`MXNET_MKLDNN_ENABLED=0`, as they cannot otherwise be trained on every CPU. An R-CNN with a feature
+pyramid uses `ROIPooling`, as `ROIAlign` leaves the output for another level's regions unwritten.
 """
 
 
@@ -74,9 +74,7 @@ def arrays_in(output: Any) -> list[Any]:
 
 def predict(net: Any, x: Any, hybridize: bool) -> list[np.ndarray]:
     net.hybridize(hybridize)  # anew, as a detector's graph differs in training
-    # On the CPU, such a detector's boxes differ from call to call, also without DropBlock.
-    has_pyramid = isinstance(net, gluoncv.model_zoo.FasterRCNN) and net.num_stages > 1
-    return [each.asnumpy() for each in arrays_in((net.features if has_pyramid else net)(x))]
+    return [each.asnumpy() for each in arrays_in(net(x))]
 
 
 def train(net: Any, inputs: list[Any], hybridize: bool, load: Callable[[Any], object]) -> Any:
@@ -156,10 +154,12 @@ def examine_lightly(net: Any, x: Any) -> Row:
 def examine(name: str, net: Any, x: Any, folder: str) -> Row:
     """Raises if a check fails."""
     inputs, weights, states = [x, *labels_for(name, x)], f"{folder}/params", f"{folder}/states"
-    # Xavier would be applied to the BatchNorm vectors in a detector's SymbolBlock too, and fail.
     if "rcnn" in name:  # fewer regions, which saves minutes
         net.rpn._test_post_nms = net._rpn_test_post_nms = 16
         net._rcnn_max_dets = 8
+    if "rcnn_fpn" in name:  # the introduction says why
+        net._roi_mode = "pool"
+    # Xavier would be applied to the BatchNorm vectors in a detector's SymbolBlock too, and fail.
     net.initialize(mx.init.Uniform(0.05) if re.search("ssd|fpn", name) else mx.init.Xavier())
     train(net, inputs, False, lambda _: None)  # an R-CNN makes some of its blocks only now
     train(net, inputs, False, lambda _: None).save_states(states)
@@ -212,17 +212,17 @@ def main() -> None:
     with ProcessPoolExecutor(1, spawn, os.putenv, ("MXNET_MKLDNN_ENABLED", "0")) as without_onednn:
         zoos = names_by_zoo()
         chosen = {zoo: [n for n in names if re.search(args.only, n)] for zoo, names in zoos.items()}
-        videos = {
-            name: without_onednn.submit(cells_for, "GluonCV", name)
+        apart = {
+            ("GluonCV", name): without_onednn.submit(cells_for, "GluonCV", name)
             for name in chosen["GluonCV"]
-            if "kinetics" in name
+            if re.search("kinetics|nasnet", name)
         }
         rows = {
             (zoo, name): cells_for(zoo, name)
             for zoo, names in chosen.items()
-            for name in tqdm([name for name in names if name not in videos], zoo)
+            for name in tqdm([name for name in names if (zoo, name) not in apart], zoo)
         }
-        rows.update({("GluonCV", name): videos[name].result() for name in tqdm(videos, "videos")})
+        rows.update({key: apart[key].result() for key in tqdm(apart, "without oneDNN")})
     for zoo, names in chosen.items():
         lines += [
             f"## {zoo}\n",
