@@ -33,7 +33,7 @@ class Anatomy:
         self._heads = {head.node for head in graph.heads}
         self.levels = self._count_projections()
         self.plain = self._find_plain_activations()
-        self.is_classifier = all(self.maps[n].is_point for n in self._heads if n in self.maps)
+        self.is_classifier = backbones.is_classifier(self._heads, self.maps)
         self._computed = downstream(filter(is_convolution, self.maps), self.maps)
 
     def is_read_only_by(self, node: Node, reader: Node) -> bool:

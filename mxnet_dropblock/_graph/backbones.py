@@ -24,6 +24,14 @@ def _coarsest(nodes: list[Node], maps: Maps) -> list[Node]:
     return [node for node in nodes if maps[node].reduction == most]
 
 
+def is_classifier(outputs: set[Node], maps: Maps) -> bool:
+    """Its outputs have no map. SSD flattens its own too, but predicts at several resolutions."""
+    hidden = feeding_weights(maps)
+    predictions = [maps[node] for node in maps if is_convolution(node) and node not in hidden]
+    resolutions = {each.reduction for each in predictions if not each.is_point}
+    return len(resolutions) < 2 and all(maps[node].is_point for node in outputs if node in maps)
+
+
 def among_units(additions: list[Node], maps: Maps) -> list[Node]:
     """Those that lead to the lowest resolution, and those that carry on a run of them."""
     backbone = upstream(_coarsest(additions, maps), maps).intersection(additions)

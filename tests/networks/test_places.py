@@ -183,6 +183,14 @@ def test_units_at_two_resolutions_are_no_head():
     assert [name for name in places(conv(x, "scores")) if "_" not in name] == ["e0", "f0", "f1"]
 
 
+def test_a_detector_that_flattens_its_predictions_is_no_classifier():
+    """SSD with one map from its backbone. Its extra layers are no stage."""
+    features = unit(layer(unit(layer(DATA, "a", stride=2), "a0"), "b", stride=2), "b0")
+    extra = layer(features, "extra", stride=2)
+    scores = [S.flatten(conv(x, f"scores{at}")) for at, x in enumerate([features, extra])]
+    assert [name for name in places(S.concat(*scores)) if "_" not in name] == ["a0", "b0"]
+
+
 def test_a_classifier_that_reduces_the_map_is_no_stage():
     """MSDNet."""
     x = DATA
