@@ -55,7 +55,7 @@ def test_the_readmes_figures_are_those_of_the_results_file(tmp_path, monkeypatch
 @pytest.mark.slow
 @pytest.mark.one_path
 @pytest.mark.parametrize(
-    "only", ["mobilenetv2_0.25|vgg11$|cifar_wide|small_v1_c", "r2plus1d|yolo3_mob|ssd_300_mob"]
+    "only", ["mobilenetv2_0.25|vgg13$|cifar_wide|small_v1_c", "r2plus1d|yolo3_mob|ssd_300_mob"]
 )
 def test_a_sample_of_the_zoos_gives_the_manuals_rows(tmp_path, only):
     gluoncv_module("model_zoo")
