@@ -1,4 +1,4 @@
-"""Ramps: each call drops by the count of the optimizer that trains its net."""
+"""Ramps in Gluon: each call drops by the count of the optimizer that trains its net."""
 
 import copy
 import gc
@@ -10,7 +10,6 @@ from mxnet_dropblock import (
     LinearSchedule,
     add_dropblock,
     dropblock_layers,
-    insert_dropblock,
 )
 
 import mxnet as mx
@@ -20,48 +19,11 @@ from mxnet import autograd, gluon
 from mxnet.gluon import nn
 from mxnet.gluon.contrib import estimator
 
-from support.helpers import ROOT, assert_same_bits, noise, run_python, run_script
+from support.helpers import assert_same_bits, noise, run_python, run_script
 from support.nets import chain, small_resnet
+from support.ramps import FROZEN, SHAPE, build, differentiate, probe, rates_of, train, trainer_for
 
-pytestmark = pytest.mark.filterwarnings("error:DropBlock|fit begins")
-
-SHAPE = (4, 8, 8, 8)
-FROZEN = {"learning_rate": 0}
-
-
-def probe(**options):
-    """Its largest output on ones is 1 / (1 - rate), which gives the exact rate away."""
-    return DropBlock(0.4, 2, normalize="expected", **{"ramp": 4, **options})
-
-
-def build(*layers, ctx=None):
-    net = chain(nn.Conv2D(8, 1, in_channels=8, use_bias=False), *layers)
-    net.initialize(mx.init.Constant(1 / 8), ctx)
-    return net
-
-
-def trainer_for(net, **options):
-    return gluon.Trainer(net.collect_params(), "sgd", {**FROZEN, **options})
-
-
-def rates_of(outputs):
-    return pytest.approx([1 - 1 / each.asnumpy().max() for each in outputs], abs=1e-6)
-
-
-def differentiate(net, ctx=None):
-    with autograd.record():
-        y = net(mx.nd.ones(SHAPE, ctx))
-    y.backward()
-    return y
-
-
-def train(net, trainer, steps=1):
-    """The rate of each step. Nothing is read until all have been asked for."""
-    outputs = []
-    for _ in range(steps):
-        outputs.append(differentiate(net))
-        trainer.step(1)
-    return rates_of(outputs)
+pytestmark = pytest.mark.filterwarnings("error:DropBlock")
 
 
 def test_the_rate_rises_with_the_updates(ctx, hybridize):
@@ -271,95 +233,6 @@ def test_an_imported_net_follows_its_new_trainer(hybridize, tmp_path):
         assert train(loaded, trainer_for(loaded), 2) == [0, 0.1]
 
 
-def symbol_with(layer):
-    x = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8, no_bias=True, name="c")
-    return mx.sym.make_loss(layer(x))
-
-
-def run_batches(module, keys):
-    outputs = []
-    for key in keys:
-        shapes = [mx.io.DataDesc("data", SHAPE)]
-        module.forward_backward(mx.io.DataBatch([mx.nd.ones(SHAPE)], [], None, None, key, shapes))
-        module.update()
-        outputs.append(module.get_outputs()[0].copy())
-    return rates_of(outputs)
-
-
-def started(module, **options):
-    module.bind([("data", SHAPE)])
-    module.init_params(mx.init.Constant(1 / 8))
-    module.init_optimizer(optimizer_params={**FROZEN, **options})
-    return module
-
-
-@pytest.mark.parametrize("count", [1, 2])
-def test_two_modules_take_turns_with_one_symbol(count):
-    symbol, contexts = symbol_with(probe()), [mx.cpu(index) for index in range(count)]
-    one = started(mx.mod.Module(symbol, label_names=None, context=contexts))
-    other = started(mx.mod.Module(symbol, label_names=None), begin_num_update=2)
-    assert not symbol.list_auxiliary_states() and dropblock_layers(other)[0].rate == 0.2
-    assert run_batches(one, [None] * 2) == [0, 0.1]
-    assert run_batches(other, [None] * 2) == [0.2, 0.3]
-    assert run_batches(one, [None]) == [0.2]
-
-
-def test_a_new_bucket_joins_the_ramp(ctx):
-    module = mx.mod.BucketingModule(lambda _: (symbol_with(probe()), ["data"], []), 0, context=ctx)
-    assert run_batches(started(module), [0, 1, 0, 2]) == [0, 0.1, 0.2, 0.3]
-    assert [layer.rate for layer in dropblock_layers(module)] == [0.4] * 3
-
-
-def test_a_fit_that_would_restart_the_ramp_warns():
-    def fit(**options):
-        scores = mx.sym.flatten(symbol_with(lambda x: x).get_children())
-        symbol = insert_dropblock(
-            mx.sym.SoftmaxOutput(scores, name="softmax"), 0.4, after="c", ramp=8
-        )
-        batches = mx.io.NDArrayIter(mx.nd.ones(SHAPE), mx.nd.zeros(4), batch_size=4)
-        module = mx.mod.Module(symbol)
-        module.fit(batches, begin_epoch=3, num_epoch=4, optimizer_params=options)
-        return dropblock_layers(module)[0].rate
-
-    assert fit(begin_num_update=3) == pytest.approx(0.2)
-    with pytest.warns(UserWarning, match="epoch 3.*begin_num_update"):
-        assert fit() == pytest.approx(0.05)
-
-
-WORKER = f"""
-import os, sys
-sys.path[:0] = "{ROOT}/examples", "{ROOT}/tests/gluon"
-import mxnet_dropblock, mxnet as mx
-if "DMLC_ROLE" not in os.environ:
-    import distributed
-    sys.exit(distributed.launch(2, 100))
-from test_ramps import *
-options = dict(FROZEN, begin_num_update=1)
-if sys.argv[1] == "module":
-    module = mx.mod.Module(symbol_with(probe()), label_names=None)
-    module.bind([("data", SHAPE)])
-    module.init_params(mx.init.Constant(1 / 8))
-    module.init_optimizer("dist_sync", optimizer_params=options)
-    rates = run_batches(module, [None] * 3)
-else:
-    net, on_servers = build(probe()), sys.argv[1] == "servers"
-    trainer = gluon.Trainer(net.collect_params(), "sgd", options, "dist_sync", None, on_servers)
-    # MXNet's first pull of the weights can otherwise return the first gradients.
-    trainer._init_kvstore(), trainer._init_params(), mx.nd.waitall()
-    rates = train(net, trainer, 3)
-assert rates == [0.1, 0.2, 0.3], rates
-mx.nd.waitall()  # or MXNet may hang at exit
-sys.stdout.write("done ")
-"""
-
-
-@pytest.mark.one_path
-@pytest.mark.parametrize("updater", ["servers", "workers", "module"])
-def test_each_worker_counts_its_own_steps(tmp_path, updater):
-    (tmp_path / "worker.py").write_text(WORKER)
-    assert run_python(tmp_path / "worker.py", updater).stdout.split() == ["done"] * 2
-
-
 def test_with_no_optimizer_it_drops_in_full_and_warns_once_in_training(hybridize):
     net = hybridize(build(probe(mode="always")))
     assert rates_of([net(mx.nd.ones(SHAPE))]) == [0.4]
@@ -367,12 +240,6 @@ def test_with_no_optimizer_it_drops_in_full_and_warns_once_in_training(hybridize
         assert rates_of([differentiate(net)]) == [0.4]
     differentiate(net)
     assert train(net, trainer_for(net)) == [0]
-
-
-def test_an_executor_has_no_optimizer(ctx):
-    executor = probe()(mx.sym.var("data")).simple_bind(ctx, data=SHAPE)
-    with pytest.warns(UserWarning, match="no optimizer"):
-        assert rates_of(executor.forward(is_train=True, data=mx.nd.ones(SHAPE))) == [0.4]
 
 
 def test_an_optimizer_that_never_counts_is_reported():

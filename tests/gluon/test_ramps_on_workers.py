@@ -1,0 +1,38 @@
+"""Ramps on the workers of a dist_sync kvstore."""
+
+import pytest
+
+from support.helpers import ROOT, run_python
+
+WORKER = f"""
+import os, sys
+sys.path.insert(0, "{ROOT}/examples")
+import mxnet_dropblock, mxnet as mx
+if "DMLC_ROLE" not in os.environ:
+    import distributed
+    sys.exit(distributed.launch(2, 100))
+from support.ramps import *
+options = dict(FROZEN, begin_num_update=1)
+if sys.argv[1] == "module":
+    module = mx.mod.Module(symbol_with(probe()), label_names=None)
+    module.bind([("data", SHAPE)])
+    module.init_params(mx.init.Constant(1 / 8))
+    module.init_optimizer("dist_sync", optimizer_params=options)
+    rates = run_batches(module, [None] * 3)
+else:
+    net, on_servers = build(probe()), sys.argv[1] == "servers"
+    trainer = gluon.Trainer(net.collect_params(), "sgd", options, "dist_sync", None, on_servers)
+    # MXNet's first pull of the weights can otherwise return the first gradients.
+    trainer._init_kvstore(), trainer._init_params(), mx.nd.waitall()
+    rates = train(net, trainer, 3)
+assert rates == [0.1, 0.2, 0.3], rates
+mx.nd.waitall()  # or MXNet may hang at exit
+sys.stdout.write("done ")
+"""
+
+
+@pytest.mark.one_path
+@pytest.mark.parametrize("updater", ["servers", "workers", "module"])
+def test_each_worker_counts_its_own_steps(tmp_path, updater):
+    (tmp_path / "worker.py").write_text(WORKER)
+    assert run_python(tmp_path / "worker.py", updater).stdout.split() == ["done"] * 2
