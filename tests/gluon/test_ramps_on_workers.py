@@ -12,6 +12,7 @@ if "DMLC_ROLE" not in os.environ:
     import distributed
     sys.exit(distributed.launch(2, 100))
 from support.ramps import *
+from support.worker import fetch_first_weights
 options = dict(FROZEN, begin_num_update=1)
 if sys.argv[1] == "module":
     module = mx.mod.Module(symbol_with(probe()), label_names=None)
@@ -22,8 +23,7 @@ if sys.argv[1] == "module":
 else:
     net, on_servers = build(probe()), sys.argv[1] == "servers"
     trainer = gluon.Trainer(net.collect_params(), "sgd", options, "dist_sync", None, on_servers)
-    # MXNet's first pull of the weights can otherwise return the first gradients.
-    trainer._init_kvstore(), trainer._init_params(), mx.nd.waitall()
+    fetch_first_weights(trainer)
     rates = train(net, trainer, 3)
 assert rates == [0.1, 0.2, 0.3], rates
 mx.nd.waitall()  # or MXNet may hang at exit

@@ -7,7 +7,6 @@ Worker 0 saves a checkpoint before SAVED_STEP, and all workers load it to begin 
 
 import hashlib
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -20,14 +19,18 @@ STEPS, SAVED_STEP = 8, 4
 SETTINGS = "sgd", {"learning_rate": 0.1, "momentum": 0.9}
 
 
+def fetch_first_weights(trainer):
+    """MXNet's first pull of the weights can otherwise return the first gradients."""
+    trainer._init_kvstore()
+    trainer._init_params()
+    mx.nd.waitall()
+
+
 def with_kvstore(parameters):
     kvstore = mx.kv.create("dist_sync")
     # MXNet cannot save the states of an optimizer that runs on the servers.
     trainer = mx.gluon.Trainer(parameters, *SETTINGS, kvstore, update_on_kvstore=False)
-    # Saving makes the Trainer fetch the first weights now. In its first step that would race the
-    # gradients, which replace the weights on the server, also without DropBlock.
-    trainer.save_states(os.devnull)
-    mx.nd.waitall()
+    fetch_first_weights(trainer)
     return kvstore.rank, trainer
 
 
