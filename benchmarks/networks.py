@@ -161,20 +161,20 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
 
 def main() -> None:
     args, chosen = command.parse_arguments(__doc__, all_networks)
-    rows = []
+    setting = "GPU" if args.device == "gpu" else f"CPU, {os.environ['OMP_NUM_THREADS']} threads"
+    file = args.output / "speed-networks.json"
+    runs = json.loads(file.read_text()) if file.exists() else {}
+    rows: list[Any] = []
+    results = command.results_of(args.device, rows)
+    runs[setting + ", portable path" * bool(WHY_PORTABLE)] = results
     with mx.Context(args.device) as ctx:
         for work in tqdm(chosen, unit="network"):
             timings, planned = measure(work)
             rows.append({**dataclasses.asdict(work), "timings": timings, "planned": planned})
+            file.write_text(json.dumps(runs) + "\n")  # in case the run is cut short
             gc.collect()
             mx.nd.waitall()
             ctx.empty_cache()
-    results = command.results_of(args.device, rows)
-    setting = "GPU" if args.device == "gpu" else f"CPU, {os.environ['OMP_NUM_THREADS']} threads"
-    file = args.output / "speed-networks.json"
-    runs = json.loads(file.read_text()) if file.exists() else {}
-    runs[setting + ", portable path" * bool(WHY_PORTABLE)] = results
-    file.write_text(json.dumps(runs) + "\n")  # already now, in case PyTorch's part is cut short
     command.add_torch_peers(results, [row for row in rows if row["has_peers"]], args.torch_python)
     file.write_text(json.dumps(runs) + "\n")
     print(networks_report.write(runs, args.output))
