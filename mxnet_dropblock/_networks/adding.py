@@ -100,7 +100,7 @@ def _warn_if_risky(places: list[Place], is_rising: bool) -> None:
     stacked = sum(place.is_on_shortcut for place in places)
     if stacked > (_MOST_ON_SHORTCUTS if is_rising else 0):
         warn(
-            f"by default DropBlock also goes on {stacked} shortcuts"
+            f"by default DropBlock also goes on {stacked} shortcut{'s' * (stacked > 1)}"
             f"{'' if is_rising else ', at its full rate from the first step'}, which can make this "
             "net much less accurate. Give recipe='auto' and ramp=total_steps, or recipe='paper' "
             "to keep these places"
