@@ -39,8 +39,9 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", type=device, default=devices[-1], help="cpu or gpu")
 
 
-def add_settings_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--p", type=float, help="the fraction dropped; default: the recipe's")
+def add_settings_options(parser: argparse.ArgumentParser, p: float | None = None) -> None:
+    default = p or "the recipe's"
+    parser.add_argument("--p", type=float, default=p, help=f"the rate; default: {default}")
     parser.add_argument("--block-size", type=int, help="default: the recipe's")
 
 

@@ -37,7 +37,7 @@ def work(steps: int, ctx: mx.Context) -> None:
     net = nn.HybridSequential()
     net.add(nn.Conv2D(16, 3, activation="relu"), nn.Conv2D(32, 3, 2, activation="relu"))
     net.add(nn.Dense(10))
-    layers = add_dropblock(net, recipe="auto", ramp=steps, seed=1)
+    layers = add_dropblock(net, 0.1, recipe="auto", ramp=steps, seed=1)
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)
     settings = {"learning_rate": 0.05, "momentum": 0.9}

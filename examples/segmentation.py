@@ -81,7 +81,7 @@ def main() -> None:
     np.random.seed(0)
     training, test = images.load("digits")
     net = PyramidNet(0.1, args.steps)
-    add_dropblock(net.trunk, recipe="auto", ramp=args.steps)
+    add_dropblock(net.trunk, 0.1, recipe="auto", ramp=args.steps)
     net.initialize(mx.init.Xavier(), args.device)
     net.hybridize(static_alloc=True)
     trainer = common.make_trainer(net, args.steps, 0.01)

@@ -34,7 +34,9 @@ def _rate_for_the_run(survey: Survey, ramp: Any) -> float:
         return 0.05  # the run's length is unknown
     convolutions = filter(is_convolution, survey.anatomy.maps)
     width = max((n for node in convolutions for n in numbers(node, "num_filter")), default=256)
-    return round(min(max(ramp * min(width, 256) / 2e7, 0.01), 0.1), 3)
+    share = min(ramp * min(width, 256) / 2e6, 1)
+    # Squared, since even a rate of 0.01 harmed a fine-tuning of 585 steps.
+    return max(round(0.1 * share**2, 3), 0.001)
 
 
 @dataclass(frozen=True)

@@ -75,10 +75,10 @@ def test_auto_leaves_the_shortcuts_alone():
 @pytest.mark.parametrize(
     ("make", "ramp", "p"),
     [
-        (lambda: deep_resnet(1), 11_232, 0.018),  # 32 channels
+        (lambda: deep_resnet(1), 25_000, 0.016),  # 32 channels
         (lambda: deep_resnet(1), 80_000, 0.1),
-        (vision.resnet18_v1, 585, 0.01),
-        (vision.resnet18_v1, 3_900, 0.05),
+        (vision.resnet18_v1, 585, 0.001),
+        (vision.resnet18_v1, 3_900, 0.025),
         (vision.vgg11, 7_800, 0.1),
         (vision.vgg11, 0, 0.05),
     ],
