@@ -9,6 +9,10 @@ import os
 
 # A step then stays on one stream, and varies less.
 os.environ["MXNET_GPU_WORKER_NTHREADS"] = "1"
+# The host then runs ahead of the GPU, so its own jitter stays out of the times.
+os.environ.setdefault("MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN", "1000")
+# Tuning may choose different convolutions for two equal nets.
+os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
 
 import command
 

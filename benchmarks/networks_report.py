@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 import statistics
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from matplotlib.figure import Figure
 
 from report import Row, draw_bars, table
 from timing import Timings
-from workloads import USUAL_NETS, label
+from workloads import DTYPES, USUAL_NETS, label
 
 # Each with the plain net of its own framework.
 PEERS = {
@@ -23,6 +24,7 @@ PEERS = {
     "compiled timm": "compiled PyTorch",
     "compiled torchvision": "compiled PyTorch",
 }
+RECIPES = {"auto": "auto", "ours": "paper"}  # by variant
 MOST_NOISE = 0.01
 
 
@@ -31,100 +33,92 @@ def time_of(row: Row, name: str) -> float:
     return row["timings"][name][0]
 
 
-def over_plain(row: Row, variant: str, kind: str) -> float | None:
-    name, plain = f"{variant} {kind}", f"{PEERS.get(variant, 'plain')} {kind}"
-    return time_of(row, name) / time_of(row, plain) if name in row["timings"] else None
-
-
 def is_steady(timings: Timings, kind: str) -> bool:
     """Whether two plain nets took the same time."""
     return abs(timings[f"control {kind}"][0] / timings[f"plain {kind}"][0] - 1) <= MOST_NOISE
 
 
-def means_of_auto(run: dict[str, Any]) -> str:
-    """A sentence for each dtype in which all the usual nets were timed."""
-    rows = [row for row in run["rows"] if row["group"] == "network" and row["label"] in USUAL_NETS]
-    text = ""
-    for dtype in dict.fromkeys(row["dtype"] for row in rows):
-        each = [over_plain(row, "auto", "training") for row in rows if row["dtype"] == dtype]
-        ratios = list(filter(None, each))
-        if len(ratios) == len(USUAL_NETS):
-            text += (
-                f"\nIn {dtype}, the geometric mean of auto's training steps over the first "
-                f"{len(ratios)} nets is {statistics.geometric_mean(ratios):.3f}."
-            )
-    return text
+def over_plain(row: Row, variant: str, kind: str) -> float | None:
+    """None if it was not timed, or if the control says that the machine was too noisy."""
+    name, plain = f"{variant} {kind}", f"{PEERS.get(variant, 'plain')} {kind}"
+    if name not in row["timings"] or not (variant == "control" or is_steady(row["timings"], kind)):
+        return None
+    return time_of(row, name) / time_of(row, plain)
+
+
+def memory_over_plain(row: Row, variant: str) -> float | None:
+    planned = row["planned"]
+    return planned[variant] / planned["plain"] if variant in planned else None
+
+
+def cells(ratios: Iterable[float | None]) -> list[str]:
+    return [f"{ratio:.3f}" if ratio else "" for ratio in ratios]
 
 
 def section(setting: str, run: dict[str, Any]) -> str:
-    variants = ["ours", "control", "unfused"]
-    variants += [
+    variants = [
         name
-        for name in ("auto", *PEERS)
-        if any(over_plain(row, name, "training") for row in run["rows"])
+        for name in ("auto", "ours", "control", "unfused", *PEERS)
+        if any(f"{name} training" in row["timings"] for row in run["rows"])
     ]
-    lines = []
-    for row in run["rows"]:
-        for kind in ("training", "prediction"):
-            if not over_plain(row, "ours", kind):
-                continue
-            ratios = [over_plain(row, variant, kind) for variant in variants]
-            planned = row["planned"] if kind == "training" else None
-            lines.append(
-                [
-                    f"{row['label']}, {label(row['shape'])}, {row['dtype']}"
-                    + ", not static" * (row["group"] == "dynamic"),
-                    kind,
-                    f"{time_of(row, f'plain {kind}') / 1e3:.4g}",
-                    *(f"{each:.3f}" if each else "" for each in ratios),
-                    f"{planned['ours'] / planned['plain']:.3f}" if planned else "",
-                ]
-            )
+    lines = [
+        [
+            f"{row['label']}, {label(row['shape'])}, {row['dtype']}"
+            + ", not static" * (row["group"] == "dynamic"),
+            kind,
+            f"{time_of(row, f'plain {kind}') / 1e3:.4g}",
+            *cells(over_plain(row, variant, kind) for variant in variants),
+            *cells(memory_over_plain(row, v) if kind == "training" else None for v in RECIPES),
+        ]
+        for row in run["rows"]
+        for kind in ("training", "prediction")
+        if f"plain {kind}" in row["timings"]
+    ]
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    header = ["net and input", "step", "plain, ms", *variants, "planned memory"]
-    return table(setting, f"{run['hardware']}; {versions}.{means_of_auto(run)}", header, lines)
+    header = ["net and input", "step", "plain, ms", *(RECIPES.get(v, v) for v in variants)]
+    header += [f"{recipe}'s memory" for recipe in RECIPES.values()]
+    return table(setting, f"{run['hardware']}; {versions}.", header, lines)
 
 
 def headline(runs: dict[str, Any]) -> str:
-    """The README's table, or nothing if a setting that it needs has not been run."""
-    columns = [("GPU", "float32"), ("GPU", "float16"), ("CPU, 16 threads", "float32")]
-    rows = {
-        (row["label"], setting, row["dtype"]): row
-        for setting, run in runs.items()
-        for row in run["rows"]
-        if row["group"] == "network"
-    }
-    nets = ["ResNet-50 v1", "ResNet-50 v2"]
-    if not all((net, *column) in rows for net in nets for column in columns):
+    """The README's table, or nothing unless a GPU has given a ratio for each of the usual nets."""
+    rows = runs["GPU"]["rows"] if "GPU" in runs else []
+    found = {(row["label"], row["dtype"]): row for row in rows if row["group"] == "network"}
+    if not found.keys() >= set(itertools.product(USUAL_NETS, DTYPES)):
         return ""
+    ratios = {
+        net: [
+            *(over_plain(found[net, dtype], "auto", "training") for dtype in DTYPES),
+            memory_over_plain(found[net, DTYPES[0]], "auto"),
+        ]
+        for net in USUAL_NETS
+    }
+    if not all(map(all, ratios.values())):
+        return ""
+    ratios["geometric mean"] = list(map(statistics.geometric_mean, zip(*ratios.values())))
     card = re.sub(r"NVIDIA |( \d+GB.*)?,.*", "", runs["GPU"]["hardware"])
-    lines = []
-    for net in nets:
-        each = [rows[(net, *column)] for column in columns]
-        ratios = [over_plain(row, "ours", "training") for row in each]
-        ratios.append(each[0]["planned"]["ours"] / each[0]["planned"]["plain"])
-        lines.append([net, *(f"{ratio:.3f}" for ratio in ratios)])
-    header = ["net", f"{card}, float32", f"{card}, float16", "CPU, 16 threads", "memory"]
-    return table("In short", "A training step.", header, lines)
+    header = ["net", *(f"{card}, {dtype}" for dtype in DTYPES), "memory"]
+    lines = [[net, *cells(each)] for net, each in ratios.items()]
+    return table("In short", 'A training step with `recipe="auto"`.', header, lines)
 
 
 def draw(runs: dict[str, Any], path: Path) -> None:
-    """A panel for each of the full registration's rows that has peers."""
+    """A panel for each of the full registration's rows in which peers were timed."""
     panels = [
         (setting, run, row)
         for setting, run in runs.items()
         for row in run["rows"]
-        if row["has_peers"] and "portable" not in setting
+        if "portable" not in setting and any(over_plain(row, peer, "training") for peer in PEERS)
     ]
-    figure = Figure(figsize=(9, 2.3 * max((len(panels) + 1) // 2, 1) + 0.3), layout="constrained")
+    figure = Figure(figsize=(9, 2.6 * max((len(panels) + 1) // 2, 1) + 0.3), layout="constrained")
     figure.suptitle("A training step of ResNet-50 with DropBlock, over the same net without")
+    names = {
+        "control": "a second plain net",
+        **{variant: f"mxnet_dropblock, {recipe}" for variant, recipe in RECIPES.items()},
+        **{peer: peer for peer in PEERS},
+    }
     for index, (setting, run, row) in enumerate(panels):
         axis = figure.add_subplot((len(panels) + 1) // 2, 2, index + 1)
-        names = {
-            "control": "a second plain net",
-            "ours": "mxnet_dropblock",
-            **{n: n for n in PEERS},
-        }
         ratios = {shown: over_plain(row, name, "training") for name, shown in names.items()}
         ratios = {name: value for name, value in ratios.items() if value}
         draw_bars(axis, ratios, ".2f")
@@ -140,8 +134,8 @@ def write(runs: dict[str, Any], folder: Path) -> str:
     text = (
         "# Speed of whole networks\n\n"
         "Time over that of the same net without DropBlock. *Control* is a second plain net,\n"
-        "and so shows the noise. Written by `make bench-networks`;\n"
-        "see the [method](method.md).\n\n"
+        f"and so shows the noise. Where it is off by over {MOST_NOISE}, no other ratio is given.\n"
+        "Written by `make bench-networks`; see the [method](method.md).\n\n"
         "![A training step beside the peers](speed-networks.png)\n\n"
     )
     text = (

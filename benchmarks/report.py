@@ -269,7 +269,7 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
 
 def draw_bars(axis: Any, values: dict[str, float], number_format: str) -> None:
     """From the top: the baseline, ours, and then the peers."""
-    colors = ["0.3", "tab:red", *["0.7"] * (len(values) - 2)]
+    colors = ["0.3", *("tab:red" if "mxnet_dropblock" in n else "0.7" for n in list(values)[1:])]
     bars = axis.barh(list(values), list(values.values()), color=colors)
     axis.bar_label(bars, [format(value, number_format) for value in values.values()], padding=3)
     axis.invert_yaxis()

@@ -69,7 +69,7 @@ def resnet50_trunk(peer: Peer | None) -> Any:
 def measure_resnet50(peers: dict[str, Peer], device: str, work: dict[str, Any]) -> Timings:
     if "torchvision" not in peers:
         return {}
-    torch.backends.cudnn.benchmark = True  # as MXNet tunes by default
+    torch.backends.cudnn.benchmark = True
     where = {"device": device, "dtype": getattr(torch, work["dtype"])}
     x, head = torch.rand(work["shape"], **where), torch.ones(work["shape"][0], 2048, 1, 1, **where)
 

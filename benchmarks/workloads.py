@@ -52,16 +52,18 @@ class Workload:
 
 
 # Of trunks.py. The usual nets' figures are also given as one mean.
-USUAL_NETS = (
-    "ResNet-50 v1",
-    "ResNet-50 v2",
-    "ResNeXt-50",
-    "DarkNet-53",
-    "DenseNet-121",
-    "MobileNet v1",
-    "MobileNet v2",
-    "VGG-16",
-)
+# On a GPU, in each of DTYPES. With fewer images, a step would time the host and not the GPU.
+USUAL_BATCHES = {
+    "ResNet-50 v1": (128, 128),
+    "ResNet-50 v2": (128, 256),
+    "ResNeXt-50": (128, 256),
+    "DarkNet-53": (128, 192),
+    "DenseNet-121": (128, 256),
+    "MobileNet v1": (256, 384),
+    "MobileNet v2": (256, 384),
+    "VGG-16": (128, 256),
+}
+USUAL_NETS = tuple(USUAL_BATCHES)
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Network:
     dtype: str = "float32"
     block_size: int = 7
     has_peers: bool = False
-    rounds: int = 11
+    rounds: int = 7
 
 
 def label(shape: tuple[int, ...]) -> str:
@@ -161,21 +163,21 @@ def all_networks(device: str, shrink: int = 1) -> list[Network]:
         images = batch(threads, 3, 224, 224)
         # A few cores of a shared machine are disturbed far more than a whole one is.
         network = functools.partial(
-            Network, "network", rounds=max(max(90 // threads, 11) // shrink, 3)
+            Network, "network", rounds=max(max(90 // threads, 7) // shrink, 3)
         )
         return [
             *(network(name, images, has_peers=name == USUAL_NETS[0]) for name in USUAL_NETS),
             network("eight convolutions", batch(16, 64, 14, 14), block_size=3),
         ]
-    images = batch(128, 3, 224, 224)
     networks = [
-        Network("network", name, images, dtype, has_peers=name == USUAL_NETS[0])
-        for name, dtype in itertools.product(USUAL_NETS, DTYPES)
+        Network("network", name, batch(size, 3, 224, 224), dtype, has_peers=name == USUAL_NETS[0])
+        for name, sizes in USUAL_BATCHES.items()
+        for dtype, size in zip(DTYPES, sizes)
     ]
     networks += [
-        Network("network", "ArcFace ResNet-50", batch(128, 3, 112, 112), "float16"),
-        Network("network", "EfficientNet-B0", images, "float16"),
-        Network("dynamic", "ResNet-50 v1", images, "float16"),
+        Network("network", "ArcFace ResNet-50", batch(256, 3, 112, 112), "float16"),
+        Network("network", "EfficientNet-B0", batch(256, 3, 224, 224), "float16"),
+        Network("dynamic", "ResNet-50 v1", batch(256, 3, 224, 224), "float16"),
     ]
     networks.append(Network("network", "ResNet-34", batch(128, 3, 32, 32), block_size=3))
     for name, (dtype, size) in itertools.product(

@@ -56,11 +56,35 @@ def test_the_readmes_figures_are_those_of_the_results_file(tmp_path, monkeypatch
 def test_the_mean_is_given_only_for_all_the_usual_nets(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     report = importlib.import_module("networks_report")
-    rows = [{"group": "network", "label": name, "dtype": "float16"} for name in report.USUAL_NETS]
-    for row, time in zip(rows, [1, 4] * 4):
-        row["timings"] = {"plain training": [4], "auto training": [time]}
-    assert report.means_of_auto({"rows": rows}).endswith("8 nets is 0.500.")
-    assert report.means_of_auto({"rows": rows[1:]}) == ""
+    rows = [
+        {
+            "group": "network",
+            "label": name,
+            "dtype": dtype,
+            "timings": {"plain training": [4], "control training": [4], "auto training": [time]},
+            "planned": {"plain": 1, "auto": 2},
+        }
+        for name, time in zip(report.USUAL_NETS, [1, 4] * 4)
+        for dtype in report.DTYPES
+    ]
+
+    def headline(rows):
+        return report.headline({"GPU": {"rows": rows, "hardware": "NVIDIA H200"}})
+
+    assert "| geometric mean | 0.500 | 0.500 | 2.000 |" in headline(rows)
+    assert headline(rows[1:]) == ""
+    rows[0]["timings"]["control training"] = [4.05]
+    assert headline(rows) == ""
+
+
+@pytest.mark.one_path
+@pytest.mark.parametrize(("control", "ratio"), [(100.9, 2), (101.1, None), (98.9, None)])
+def test_a_ratio_is_given_only_beside_a_steady_control(monkeypatch, control, ratio):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    report = importlib.import_module("networks_report")
+    times = {"plain training": [100], "control training": [control], "auto training": [200]}
+    assert report.over_plain({"timings": times}, "auto", "training") == ratio
+    assert report.over_plain({"timings": times}, "control", "training") == control / 100
 
 
 @pytest.mark.one_path
