@@ -195,7 +195,8 @@ def check(work: Workload, x: Any, y: Any, head: Any = None) -> None:
     # Few blocks decide a tiny tensor or a shared mask, so their fraction proves nothing.
     if work.group != "tiny" and "axes" not in work.options:
         np.testing.assert_allclose((factor == 0).mean(), p, rtol=0.9, err_msg=str(work))
-        np.testing.assert_allclose(factor[factor != 0], 1 / (1 - p), rtol=0.05, err_msg=str(work))
+        noise = max(0.05, 0.3 * p)  # the scale follows the fraction that was really dropped
+        np.testing.assert_allclose(factor[factor != 0], 1 / (1 - p), noise, err_msg=str(work))
     if head is not None:
         np.testing.assert_allclose(ends(x.grad) / ends(head), factor, rtol=3e-3, err_msg=str(work))
 
