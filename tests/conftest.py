@@ -1,6 +1,8 @@
 import contextlib
 import functools
+import importlib
 import os
+import sys
 
 import mxnet_dropblock  # noqa: F401
 from mxnet_dropblock._runtime.library import WHY_PORTABLE, native
@@ -8,7 +10,7 @@ from mxnet_dropblock._runtime.library import WHY_PORTABLE, native
 import mxnet as mx
 import pytest
 
-from support.helpers import HYBRIDIZE_MODES, count_gpus
+from support.helpers import HYBRIDIZE_MODES, ROOT, count_gpus, python_path
 
 ON_GPU = functools.partial(pytest.param, marks=pytest.mark.gpu)
 ONE_PATH = pytest.mark.one_path  # both paths run the same kernels
@@ -88,3 +90,17 @@ def hybridize(request):
         return block
 
     return apply
+
+
+@pytest.fixture
+def run_on_workers(monkeypatch, capfd):
+    """A function that runs a program on two workers of a kvstore, and returns what they print."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setenv("PYTHONPATH", python_path())
+
+    def run(*command):
+        monkeypatch.setattr(sys, "argv", list(map(str, command)))
+        importlib.import_module("distributed").launch(workers=2, seconds=200)
+        return capfd.readouterr().out
+
+    return run

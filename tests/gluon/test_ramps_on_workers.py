@@ -2,15 +2,9 @@
 
 import pytest
 
-from support.helpers import ROOT, run_python
-
-WORKER = f"""
-import os, sys
-sys.path.insert(0, "{ROOT}/examples")
+WORKER = """
+import sys
 import mxnet_dropblock, mxnet as mx
-if "DMLC_ROLE" not in os.environ:
-    import distributed
-    sys.exit(distributed.launch(2, 100))
 from support.ramps import *
 from support.worker import fetch_first_weights
 options = dict(FROZEN, begin_num_update=1)
@@ -33,6 +27,5 @@ sys.stdout.write("done ")
 
 @pytest.mark.one_path
 @pytest.mark.parametrize("updater", ["servers", "workers", "module"])
-def test_each_worker_counts_its_own_steps(tmp_path, updater):
-    (tmp_path / "worker.py").write_text(WORKER)
-    assert run_python(tmp_path / "worker.py", updater).stdout.split() == ["done"] * 2
+def test_each_worker_counts_its_own_steps(run_on_workers, updater):
+    assert run_on_workers("-c", WORKER, updater).split() == ["done"] * 2

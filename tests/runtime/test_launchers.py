@@ -12,7 +12,7 @@ import pytest
 from support import worker
 from support.helpers import run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.one_path]
 LAUNCH_PY = f"""
 import runpy, threading
 from dmlc_tracker import tracker

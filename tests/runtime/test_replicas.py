@@ -179,12 +179,8 @@ def test_the_distributed_example(ctx):
 
 WORKER = f"""
 import sys, numpy as np
-sys.path.insert(0, "{ROOT}/examples")
 vars(np).setdefault("bool", bool)
-import mxnet as mx, os
-if "DMLC_ROLE" not in os.environ:
-    import distributed
-    sys.exit(distributed.launch(2, 100))
+import mxnet as mx
 kvstore = mx.kv.create("dist_sync") if sys.argv[1] == "before-import" else "dist_sync"
 import mxnet_dropblock
 net = mx.gluon.nn.HybridSequential()
@@ -209,8 +205,7 @@ mx.nd.waitall()
 
 @pytest.mark.parametrize("variant", ["hybridized", "imperative", "before-import"])
 @pytest.mark.one_path
-def test_a_workers_first_mask_is_that_of_its_rank(tmp_path, variant):
-    (tmp_path / "worker.py").write_text(WORKER)
-    printed = run_python(tmp_path / "worker.py", variant).stdout
+def test_a_workers_first_mask_is_that_of_its_rank(run_on_workers, variant):
+    printed = run_on_workers("-c", WORKER, variant)
     expected = [f"{rank}:{as_text(reference.sequence_key(1, 0, 0, rank))}" for rank in (0, 1)]
     assert sorted(printed.split()) == expected

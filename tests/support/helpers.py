@@ -107,13 +107,16 @@ def pretend_installed(folder, name, version):
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
 
 
+def python_path():
+    folders = ROOT, ROOT / "tests", ROOT / "tests/support/startup", os.environ.get("PYTHONPATH", "")
+    return os.pathsep.join(map(str, folders))
+
+
 def run_python(*arguments, environment=None, timeout=600, folder=None):
     """Run Python on this checkout, require success, and return the finished process."""
-    folders = ROOT, ROOT / "tests", ROOT / "tests/support/startup", os.environ.get("PYTHONPATH", "")
-    path = os.pathsep.join(map(str, folders))
     process = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": path, **(environment or {})},
+        env={**os.environ, "PYTHONPATH": python_path(), **(environment or {})},
         cwd=folder,
         capture_output=True,
         text=True,
