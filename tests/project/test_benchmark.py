@@ -7,6 +7,8 @@ import pytest
 
 from support.helpers import ROOT, gluoncv_module, run_python
 
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # more would wait for cores that other tests hold
+
 
 @pytest.mark.one_path
 def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
@@ -15,6 +17,7 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
     run_python(
         *(ROOT / "benchmarks/speed.py", "--device", device, "--output", tmp_path),
         *("--shrink", 128, "--only", only, "--torch-python", ""),
+        environment=ONE_THREAD,
     )
     page = (tmp_path / f"speed-{device}.md").read_text(encoding="utf-8")
     for title in ("Targets", "Both passes beside", "Every shape", "Hard cases", "Other kinds"):
@@ -32,6 +35,7 @@ def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
     run_python(
         *(ROOT / "benchmarks/networks.py", "--device", ctx.device_type, "--output", tmp_path),
         *("--shrink", 16, "--only", only, "--torch-python", ""),
+        environment=ONE_THREAD,
     )
     runs = json.loads((tmp_path / "speed-networks.json").read_text())
     assert runs.pop("earlier") == earlier
