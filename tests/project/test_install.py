@@ -67,7 +67,7 @@ def sources(tmp_path_factory, repository):
     folder = tmp_path_factory.mktemp("dist")
     # This makes the wheel from the sdist. Each further architecture would only add time.
     build = sys.executable, "-m", "build", "--installer", "uv"
-    succeed("env", "DROPBLOCK_CUDA_ARCHS=80", *build, "-o", folder, ROOT)
+    succeed("env", "DROPBLOCK_CUDA_ARCHS=75", *build, "-o", folder, ROOT)
     (wheel,), (sdist,) = folder.glob("*-py3-none-linux_*.whl"), folder.glob("*.tar.gz")
     git = f"git+file://localhost{repository}"  # pip 23 refuses this URL without a host
     return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": git}
