@@ -143,7 +143,7 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
     inputs = [noise.copy() for _ in range(count * (2 if "addition" in work.label else 1))]
     for x in inputs if work.group == "pattern" else ():
         x.attach_grad()
-    variants = ["plain", "ours", "control"]
+    variants = ["plain", "paper", "control"]
     variants += ["auto"] * (work.label in TRUNKS)
     variants += ["unfused"] * (work.has_peers or work.label not in TRUNKS)
     variants += ["GluonCV"] * (work.has_peers and bool(gluoncv_dropblock(work.dtype)))
@@ -157,9 +157,9 @@ def measure(work: Network) -> tuple[Timings, dict[str, int]]:
         }
         is_settled = functools.partial(networks_report.is_steady, kind=kind)
         timings.update(race(entered, mx.nd.waitall, NETWORK_ROUND_SECONDS, work.rounds, is_settled))
-    for variant in {"ours", "auto"} & made.keys():
+    for variant in {"paper", "auto"} & made.keys():
         check(work, made[variant][1])
-    planned = ("plain", "ours", "auto") if work.label in TRUNKS else ()
+    planned = ("plain", "paper", "auto") if work.label in TRUNKS else ()
     return timings, {name: planned_megabytes(work, made[name][1]) for name in planned}
 
 

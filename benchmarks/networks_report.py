@@ -24,7 +24,7 @@ PEERS = {
     "compiled timm": "compiled PyTorch",
     "compiled torchvision": "compiled PyTorch",
 }
-RECIPES = {"auto": "auto", "ours": "paper"}  # by variant
+RECIPES = ("auto", "paper")
 MOST_NOISE = 0.01
 
 
@@ -58,7 +58,7 @@ def cells(ratios: Iterable[float | None]) -> list[str]:
 def section(setting: str, run: dict[str, Any]) -> str:
     variants = [
         name
-        for name in ("auto", "ours", "control", "unfused", *PEERS)
+        for name in (*RECIPES, "control", "unfused", *PEERS)
         if any(f"{name} training" in row["timings"] for row in run["rows"])
     ]
     lines = [
@@ -75,8 +75,8 @@ def section(setting: str, run: dict[str, Any]) -> str:
         if f"plain {kind}" in row["timings"]
     ]
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    header = ["net and input", "step", "plain, ms", *(RECIPES.get(v, v) for v in variants)]
-    header += [f"{recipe}'s memory" for recipe in RECIPES.values()]
+    header = ["net and input", "step", "plain, ms", *variants]
+    header += [f"{recipe}'s memory" for recipe in RECIPES]
     return table(setting, f"{run['hardware']}; {versions}.", header, lines)
 
 
@@ -114,7 +114,7 @@ def draw(runs: dict[str, Any], path: Path) -> None:
     figure.suptitle("A training step of ResNet-50 with DropBlock, over the same net without")
     names = {
         "control": "a second plain net",
-        **{variant: f"mxnet_dropblock, {recipe}" for variant, recipe in RECIPES.items()},
+        **{recipe: f"mxnet_dropblock, {recipe}" for recipe in RECIPES},
         **{peer: peer for peer in PEERS},
     }
     for index, (setting, run, row) in enumerate(panels):

@@ -135,9 +135,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="digits", help=images.SOURCES)
     parser.add_argument("--epochs", type=positive, help="default: 30 for the digits, otherwise 3")
-    add_settings_options(
-        parser, p=0.1
-    )  # in so short a run, the recipe would drop too little to see
+    # In so short a run, the recipe would drop too little to see.
+    add_settings_options(parser, p=0.1)
     add_device_option(parser)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=new_file, default="dropped-blocks.png")

@@ -10,6 +10,12 @@ from support.helpers import ROOT, gluoncv_module, run_python
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # more would wait for cores that other tests hold
 
 
+@pytest.fixture
+def report(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("networks_report")
+
+
 @pytest.mark.one_path
 def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
     device = ctx.device_type
@@ -46,9 +52,7 @@ def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
 
 
 @pytest.mark.one_path
-def test_the_readmes_figures_are_those_of_the_results_file(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    report = importlib.import_module("networks_report")
+def test_the_readmes_figures_are_those_of_the_results_file(report, tmp_path):
     runs = json.loads((ROOT / "docs/results/speed-networks.json").read_text())
     table = report.headline(runs).partition("|")[2]
     assert table.count("ResNet-50") == 2 and table in (ROOT / "README.md").read_text("utf-8")
@@ -57,9 +61,7 @@ def test_the_readmes_figures_are_those_of_the_results_file(tmp_path, monkeypatch
 
 
 @pytest.mark.one_path
-def test_the_mean_is_given_only_for_all_the_usual_nets(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    report = importlib.import_module("networks_report")
+def test_the_mean_is_given_only_for_all_the_usual_nets(report):
     rows = [
         {
             "group": "network",
@@ -83,9 +85,7 @@ def test_the_mean_is_given_only_for_all_the_usual_nets(monkeypatch):
 
 @pytest.mark.one_path
 @pytest.mark.parametrize(("control", "ratio"), [(100.9, 2), (101.1, None), (98.9, None)])
-def test_a_ratio_is_given_only_beside_a_steady_control(monkeypatch, control, ratio):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    report = importlib.import_module("networks_report")
+def test_a_ratio_is_given_only_beside_a_steady_control(report, control, ratio):
     times = {"plain training": [100], "control training": [control], "auto training": [200]}
     assert report.over_plain({"timings": times}, "auto", "training") == ratio
     assert report.over_plain({"timings": times}, "control", "training") == control / 100
