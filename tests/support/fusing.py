@@ -111,5 +111,5 @@ def assert_fusing_changes_nothing(make, inputs, flags=STATIC, run=steps, **optio
     return count_nodes(fused._cached_graph[1])
 
 
-def operands(shape=SHAPE, dtype="float32", count=2):
-    return [array(noise(shape, dtype, 10 + seed)) for seed in range(count)]
+def operands(shape=SHAPE, dtype="float32"):
+    return [array(noise(shape, dtype, seed)) for seed in (10, 11)]
