@@ -24,8 +24,10 @@ class Row(NamedTuple):
 
 
 RESNET56 = partial(nets.resnet, units=9)
+# Each at the rate that did best in the screening.
+RIVALS = "cells p=0.25", "channels p=0.05", "stochastic-depth p=0.2"
 ROWS = {
-    "long": Row(RESNET56, 100, methods=("nothing", "auto", "paper", "stochastic-depth")),
+    "long": Row(RESNET56, 100, methods=("nothing", "auto", "paper", *RIVALS)),
     "short": Row(RESNET56, 36),
     "vgg": Row(nets.vgg11, 36),
     "little": Row(partial(nets.resnet, units=2, widening=4), 100, images=10_000),

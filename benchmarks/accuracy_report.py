@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 from report import table
 
+USUAL_NAMES = {"cells": "Dropout", "channels": "SpatialDropout"}  # of accuracy_plan's methods
+
 
 def curves_of(runs: list[dict[str, Any]]) -> dict[str, np.ndarray]:
     """For each method, the test accuracy in percent by seed and epoch."""
@@ -76,6 +78,12 @@ def gains_of(runs: list[dict[str, Any]]) -> dict[tuple[str, str], np.ndarray]:
     }
 
 
+def usual_name(method: str) -> str:
+    """What to put behind a method that is better known by another name."""
+    name = USUAL_NAMES.get(method.split()[0])
+    return f" ({name})" if name else ""
+
+
 def comparison(runs: list[dict[str, Any]]) -> str:
     gains = {key: f"{each.mean():+.2f}" for key, each in gains_of(runs).items()}
     return table(
@@ -85,7 +93,7 @@ def comparison(runs: list[dict[str, Any]]) -> str:
         (
             [
                 row,
-                f"`{method}`",
+                f"`{method}`{usual_name(method)}",
                 cell[0]["layers"],
                 mean_and_each(last_of(cell)),
                 gains.get((row, method), "") if cell[0]["layers"] else "",
@@ -101,8 +109,10 @@ def draw_gains(gains: dict[tuple[str, str], np.ndarray], path: Path) -> None:
     axis, rows = figure.subplots(), list(dict.fromkeys(row for row, _ in gains))
     for y, ((row, _), values) in enumerate(gains.items()):
         axis.plot(values, [y] * len(values), "o-", color=f"C{rows.index(row)}", markersize=4)
-    axis.set_yticks(range(len(gains)), [f"{row}: {method}" for row, method in gains])
+    labels = [f"{row}: {method}{usual_name(method)}" for row, method in gains]
+    axis.set_yticks(range(len(gains)), labels)
     axis.set(xlabel="points above no regularizer, for each seed", ylim=(len(gains), -1))
+    axis.grid(axis="y", color="0.93")
     axis.axvline(0, color="gray", linewidth=1)
     axis.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)

@@ -109,20 +109,43 @@ def test_bad_options_are_refused_before_any_training(study, tmp_path, options, m
     assert not list(tmp_path.glob("out/**/epoch-*"))
 
 
-def test_the_manuals_figures_are_those_of_the_results_files(accuracy):
-    report, manual = accuracy.accuracy_report, (ROOT / "docs/accuracy.md").read_text("utf-8")
-    runs = json.loads((ROOT / "docs/results/accuracy.json").read_text())
-    rows = [row for row in report.summary(runs).splitlines() if row.endswith(") |")]
-    assert len(rows) == len(accuracy.ROWS["tang"].methods)
-    for row in rows:
-        assert row in manual
-    for curves in report.curves_of(runs).values():
-        assert curves.shape == (2, 200)
-        assert f"{curves[:, -1].mean():.1f}%" in (ROOT / "README.md").read_text("utf-8")
+def published(name):
+    return json.loads((ROOT / f"docs/results/{name}.json").read_text())
 
-    runs = json.loads((ROOT / "docs/results/accuracy-screening.json").read_text())
-    assert {run["protocol"]["scored on"] for run in runs} == {"validation"}
-    assert report.comparison(runs).split("\n\n")[2] in manual
+
+def test_the_manuals_figures_are_those_of_the_results_files(accuracy):
+    report = accuracy.accuracy_report
+    for name, page, scored_on in [
+        ("accuracy", "accuracy.md", "test"),
+        ("accuracy-screening", "results/accuracy-screening.md", "validation"),
+    ]:
+        runs = published(name)
+        assert {run["protocol"]["scored on"] for run in runs} == {scored_on}
+        assert report.comparison(runs).split("\n\n")[2] in (ROOT / "docs" / page).read_text("utf-8")
+
+    summary = report.summary(published("accuracy-published"))
+    rows = [row for row in summary.splitlines() if row.endswith(") |")]
+    assert "After 200 of 200" in summary and len(rows) == len(accuracy.ROWS["tang"].methods)
+    for row in rows:
+        assert row in (ROOT / "docs/results/accuracy-published.md").read_text("utf-8")
+
+
+def test_the_readmes_figures_are_those_of_the_scripts_default_runs(accuracy):
+    report, rows = accuracy.accuracy_report, accuracy.USUAL_ROWS
+    cells, readme = report.cells_of(published("accuracy")), (ROOT / "README.md").read_text("utf-8")
+    assert {key: [run["seed"] for run in cell] for key, cell in cells.items()} == {
+        (row, method): [1, 2] for row in rows for method in accuracy.ROWS[row].methods
+    }
+    for row in rows:
+        plain, auto = (report.last_of(cells[row, method]).mean() for method in ("nothing", "auto"))
+        assert f"| {plain:.1f} | {auto:.1f} |" in readme
+
+
+def test_each_rival_has_its_best_rate_of_the_screening(accuracy):
+    runs = [run for run in published("accuracy-screening") if run["protocol"]["row"] == "long"]
+    runs.sort(key=lambda run: run["accuracies"][-1])
+    best = {run["method"].split()[0]: run["method"] for run in runs}
+    assert set(importlib.import_module("accuracy_plan").RIVALS) <= set(best.values())
 
 
 @pytest.mark.parametrize(
