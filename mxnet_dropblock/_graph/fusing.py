@@ -88,6 +88,14 @@ def _attributes_of_activation(pattern: Pattern) -> dict[str, str]:
     }
 
 
+def _is_needed(key: str, text: str) -> bool:
+    """Of a layer's attribute. On the portable path MXNet copies each several times a call."""
+    argument = DROPBLOCK.arguments.get(key)
+    if not argument:
+        return key in _HIDDEN
+    return key == "p" or text != argument.default  # any given p overrides a rate input
+
+
 def _fuse(pattern: Pattern) -> Node:
     """The last node becomes the fused one, so the output keeps its name."""
     last = pattern.nodes[-1]
@@ -97,7 +105,7 @@ def _fuse(pattern: Pattern) -> Node:
     for side, (data, layer) in zip(("lhs", "rhs"), pattern.terms):
         inputs += [data, *(layer.inputs[1:] if layer else ())]
         for key, text in layer.attrs.items() if layer else ():
-            if key in DROPBLOCK.arguments or key in _HIDDEN:
+            if _is_needed(key, text):
                 attrs[f"{side}.{key}"] = text
     last.op, last.attrs, last.inputs = OPERATOR, attrs, inputs
     return last

@@ -5,7 +5,7 @@
 namespace dropblock::ops {
 namespace {
 
-std::vector<const Port*> PortsOfNode(const std::vector<Port>& all, AttributeReader& reader) {
+std::vector<const Port*> PortsOfNode(const std::vector<Port>& all, const AttributeReader& reader) {
   std::vector<const Port*> ports;
   ports.reserve(all.size());
   for (const Port& port : all) {
@@ -16,7 +16,7 @@ std::vector<const Port*> PortsOfNode(const std::vector<Port>& all, AttributeRead
 
 }  // namespace
 
-Operator::Operator(const Schema& of, AttributeReader& reader)
+Signature::Signature(const Schema& of, const AttributeReader& reader)
     : schema(of),
       inputs(PortsOfNode(of.inputs, reader)),
       outputs(PortsOfNode(of.outputs, reader)),
@@ -26,11 +26,11 @@ Operator::Operator(const Schema& of, AttributeReader& reader)
   if (outputs.back()->role == Role::kState && !reader.Flag(kOutputState)) --visible_outputs_;
 }
 
-std::vector<uint32_t> Operator::AuxiliaryInputs() const {
+std::vector<uint32_t> Signature::AuxiliaryInputs() const {
   return settings_are_auxiliary_ ? IndicesOf(inputs, Role::kSetting) : std::vector<uint32_t>();
 }
 
-std::vector<std::pair<int, int>> Operator::InPlacePairs() const {
+std::vector<std::pair<int, int>> Signature::InPlacePairs() const {
   std::vector<std::pair<int, int>> pairs;
   for (const auto& [input, output] : schema.in_place) {
     const auto from = Find(input), to = Find(output);
@@ -39,7 +39,7 @@ std::vector<std::pair<int, int>> Operator::InPlacePairs() const {
   return pairs;
 }
 
-std::optional<PortIndex> Operator::Find(const char* name) const {
+std::optional<PortIndex> Signature::Find(const char* name) const {
   for (const auto* ports : {&inputs, &outputs}) {
     for (uint32_t i = 0; i < ports->size(); ++i) {
       if (strcmp((*ports)[i]->name, name) == 0) return PortIndex{ports == &outputs, i};

@@ -48,11 +48,10 @@ struct PortIndex {
   uint32_t index;
 };
 
-// A schema, with the attributes of one node. Errors are thrown as std::exception.
-class Operator {
+// A node's inputs and outputs, which a few of its attributes decide.
+class Signature {
  public:
-  Operator(const Schema& schema, AttributeReader& reader);
-  virtual ~Operator() = default;
+  Signature(const Schema& schema, const AttributeReader& reader);
 
   const Schema& schema;
   const std::vector<const Port*> inputs, outputs;  // those that this node has
@@ -65,6 +64,17 @@ class Operator {
   // Whether the kData arrays may come in any CellOrder.
   bool TakesAnyOrder() const { return takes_any_order_; }
 
+ private:
+  uint32_t visible_outputs_;
+  bool settings_are_auxiliary_, takes_any_order_;
+};
+
+// A schema, with the attributes of one node. Errors are thrown as std::exception.
+class Operator : public Signature {
+ public:
+  using Signature::Signature;
+  virtual ~Operator() = default;
+
   virtual bool NeedsGenerators() const { return false; }
   virtual bool NeedsScratch() const { return false; }
   // For each of the node's masks: the record that it follows in place of some attributes, or null.
@@ -76,10 +86,6 @@ class Operator {
   virtual bool InferTypes(std::vector<int>& in, std::vector<int>& out) const = 0;
 
   virtual void Run(const Call& call) const = 0;
-
- private:
-  uint32_t visible_outputs_;
-  bool settings_are_auxiliary_, takes_any_order_;
 };
 
 std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role);

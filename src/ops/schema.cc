@@ -30,7 +30,7 @@ std::string Flag(bool value) { return value ? "true" : "false"; }
 
 std::shared_ptr<const Operator> Parse(const Schema& schema, const Attributes& attributes) {
   AttributeReader reader(attributes);
-  if (schema.name[0] != '_') reader.RefuseAllBut(schema.arguments);
+  if (schema.IsPublic()) reader.RefuseAllBut(schema.arguments);
   return schema.create(schema, reader);
 }
 

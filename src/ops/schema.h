@@ -52,6 +52,8 @@ struct Schema {
   // The input that the first output equals when nothing is dropped. Only an operator that has one
   // can be stripped from a graph.
   const char* passes_through = nullptr;
+
+  bool IsPublic() const { return name[0] != '_'; }
 };
 
 // Refuses unknown attributes and bad values.

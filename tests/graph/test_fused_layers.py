@@ -66,6 +66,15 @@ def test_prediction_without_recording(ctx, mode):
     assert_fusing_changes_nothing(make, operands(), run=run)
 
 
+@pytest.mark.parametrize("given", [{}, {"p": 0.5, "block_size": 3, "normalize": "batch"}], ids=str)
+def test_an_operator_with_only_default_arguments_drops(ctx, given):
+    symbol = fuse_dropblock(mx.sym.relu(mx.sym.GPUDropblock(mx.sym.var("data"), **given)))
+    executor = symbol.bind(ctx, [mx.nd.ones((8, 16, 14, 14))])
+    assert "_fused_GPUDropblock" in executor.debug_str()
+    y = executor.forward(is_train=True)[0].asnumpy()
+    assert ((y == 0).mean(), y.mean()) == pytest.approx((0.5, 1), abs=0.05)
+
+
 def test_unseeded_layers_draw_independent_masks(ctx):
     def form(d, e, a, b):
         return [d(a) + e(b), e(a) + d(b)]

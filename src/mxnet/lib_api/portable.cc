@@ -134,6 +134,15 @@ struct Callbacks {
     return Named([&] { work(*ParseNode(attributes)); });
   }
 
+  // MXNet asks for a node's ports several times a call, so this reads no other attribute.
+  template <typename Work>
+  static MXReturnValue WithSignature(const Dictionary& attributes, Work work) {
+    return Named([&] {
+      const Attributes all(attributes.begin(), attributes.end());
+      work(Signature(TheSchema(), AttributeReader(all)));
+    });
+  }
+
   static void RequireNoise(const Operator& op, size_t inputs) {
     if (kNoiseInputs == 0) {
       Refuse(
@@ -144,15 +153,17 @@ struct Callbacks {
   }
 
   static MXReturnValue Count(const Dictionary& attributes, int* inputs, int* outputs) {
-    return With(attributes, [&](const Operator& op) {
-      *inputs = op.inputs.size() + kNoiseInputs;
-      *outputs = op.outputs.size();
-    });
+    const auto count = [&](const Signature& node) {
+      *inputs = node.inputs.size() + kNoiseInputs;
+      *outputs = node.outputs.size();
+    };
+    // This is MXNet's first question about a node, and so the time to refuse a user's attributes.
+    return TheSchema().IsPublic() ? With(attributes, count) : WithSignature(attributes, count);
   }
 
   static MXReturnValue ListAuxiliary(const Dictionary& attributes, std::vector<int>* indices) {
-    return With(attributes, [&](const Operator& op) {
-      for (uint32_t index : op.AuxiliaryInputs()) indices->push_back(index);
+    return WithSignature(attributes, [&](const Signature& node) {
+      for (uint32_t index : node.AuxiliaryInputs()) indices->push_back(index);
     });
   }
 
