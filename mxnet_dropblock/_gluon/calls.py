@@ -21,6 +21,21 @@ def _warn_of_no_optimizer(lost: list[Record]) -> None:
         )
 
 
+def _follow_optimizers(rising: list[Record], is_training: bool) -> None:
+    trainers.find_for(rising, is_training)
+    for count, record in {record.count: record for record in rising}.items():
+        if count:
+            count.catch_up()
+        if is_training and count and count.owner():
+            count.note_training(record)
+        elif is_training:
+            _warn_of_no_optimizer([r for r in rising if r.count is count and not r.has_warned])
+
+
+def _drops_a_share(record: Record, is_training: bool) -> bool:
+    return bool(record.settings.share) and (is_training or record.settings.mode == "always")
+
+
 def run(
     call: Callable[[], Any],
     followed: list[Record],
@@ -34,18 +49,11 @@ def run(
     if is_training:
         schedules.note_training(record.settings.schedule for record in followed)
     # A Function's backward belongs to a step that the optimizer may have counted already.
-    if not rising or threads.is_callback():
+    if threads.is_callback():
         return call()
-    trainers.find_for(rising, is_training)
-    counts = {record.count: record for record in rising}
-    for count, record in counts.items():
-        if count:
-            count.catch_up(ctx)
-        if is_training and count and count.owner():
-            count.note_training(record)
-        elif is_training:
-            _warn_of_no_optimizer([r for r in rising if r.count is count and not r.has_warned])
-    if not WHY_PORTABLE or not any(counts):
+    if rising:
+        _follow_optimizers(rising, is_training)
+    if not WHY_PORTABLE or not any(_drops_a_share(record, is_training) for record in followed):
         return call()
     ordering.hold_back(data())
     outputs = call()

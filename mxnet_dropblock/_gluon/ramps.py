@@ -11,8 +11,8 @@ from typing import Any, Callable
 
 import mxnet as mx
 
-from .._runtime import ordering, records
-from .._runtime.library import WHY_PORTABLE, warn
+from .._runtime import records
+from .._runtime.library import warn
 from .._runtime.records import Record, Share
 
 _PATIENCE = 1000  # calls with no update. Several contexts and accumulation make many for each
@@ -60,19 +60,15 @@ class UpdateCount:
                     "not count this net's updates, give the layer a schedule in place of the ramp"
                 )
 
-    def catch_up(self, ctx: Any) -> None:
-        """Bring the shares up to date, for a call on `ctx`."""
+    def catch_up(self) -> None:
+        """Bring the shares up to date."""
         for ramp, share in list(self._shares.items()):
             value = self.share_now(ramp)
             if value == share.value:
                 continue
-            if WHY_PORTABLE and not records.is_mirroring():
-                with records.lock:
-                    ordering.push_change(share.handle, value, ctx)
-                    share.value = value
-            else:
-                if share.needs_wait():
-                    mx.nd.waitall()
+            if share.needs_wait():
+                mx.nd.waitall()
+            with records.lock:
                 share.assign(value)
 
 

@@ -1,8 +1,9 @@
-"""Orders a ramp's changes among the calls of the portable path, without a wait.
+"""Orders the changes of ramps and schedules among the calls of the portable path, without a wait.
 
-There the library cannot queue a change behind its own calls. But MXNet's engine runs the work on
-one array in order. So one array, the token, stands for the ramps: it is written after each call and
-by each change, and a call's data is held back until the token is ready.
+There the library cannot queue a change behind its own calls. But MXNet's engine runs a write to an
+array between the reads before and after it. So one array, the token, stands for all shares. A
+change writes it. It is read before each call's data is let through, and behind each call's outputs.
+Calls only read it, so those on different contexts do not wait for each other.
 """
 
 from __future__ import annotations
@@ -16,7 +17,9 @@ from mxnet.base import _LIB, c_handle_array, check_call
 
 from .library import native
 
-_NO_SKIP = ctypes.c_int(7)  # MXNet's FnProperty for work that runs even after a call has failed
+# Values of MXNet's FnProperty.
+_PRIORITIZED = 3  # for threads of their own, so that a GPU does not queue behind the CPU's work
+_NO_SKIP = 7  # for work that runs even after a call has failed
 
 
 @functools.lru_cache(maxsize=None)
@@ -24,8 +27,9 @@ def _token() -> Any:
     return mx.nd.empty(1, mx.cpu())
 
 
-def _push(ctx: Any, read: list[Any], written: Any, change: int | None = None) -> None:
-    """On the worker of `ctx`, so that a GPU does not queue behind the CPU's work."""
+def _push(
+    ctx: Any, kind: int, read: list[Any], written: list[Any], change: int | None = None
+) -> None:
     check_call(
         _LIB.MXEnginePushSyncND(
             native.DropblockRunShareChange,
@@ -34,18 +38,18 @@ def _push(ctx: Any, read: list[Any], written: Any, change: int | None = None) ->
             (ctypes.c_int * 2)(ctx.device_typeid, ctx.device_id),
             c_handle_array(read),
             len(read),
-            c_handle_array([written]),
-            1,
-            ctypes.byref(_NO_SKIP),
+            c_handle_array(written),
+            len(written),
+            ctypes.byref(ctypes.c_int(kind)),
             0,
             b"DropblockOrder",
         )
     )
 
 
-def push_change(share: int, value: float, ctx: Any) -> None:
+def push_change(share: int, value: float) -> None:
     """Assign a share once the calls that were given to `note_call` have run."""
-    _push(ctx, [], _token(), native.DropblockCreateShareChange(share, value))
+    _push(mx.cpu(), _PRIORITIZED, [], [_token()], native.DropblockCreateShareChange(share, value))
 
 
 def hold_back(data: Iterable[Any | None]) -> None:
@@ -57,9 +61,9 @@ def hold_back(data: Iterable[Any | None]) -> None:
         if array is None:
             _token().wait_to_read()
         else:
-            _push(array.ctx, [_token()], array)
+            _push(array.ctx, _NO_SKIP, [_token()], [array])
 
 
 def note_call(outputs: Any) -> None:
     arrays = list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
-    _push(arrays[0].ctx, arrays, _token())
+    _push(arrays[0].ctx, _NO_SKIP, [*arrays, _token()], [])
