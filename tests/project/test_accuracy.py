@@ -123,9 +123,10 @@ def test_the_manuals_figures_are_those_of_the_results_files(accuracy):
         assert {run["protocol"]["scored on"] for run in runs} == {scored_on}
         assert report.comparison(runs).split("\n\n")[2] in (ROOT / "docs" / page).read_text("utf-8")
 
-    summary = report.summary(published("accuracy-published"))
-    rows = [row for row in summary.splitlines() if row.endswith(") |")]
-    assert "After 200 of 200" in summary and len(rows) == len(accuracy.ROWS["tang"].methods)
+    runs = published("accuracy-published")
+    assert {curves.shape for curves in report.curves_of(runs).values()} == {(2, 200)}
+    rows = [row for row in report.summary(runs).splitlines() if row.endswith(") |")]
+    assert len(rows) == len(accuracy.ROWS["tang"].methods)
     for row in rows:
         assert row in (ROOT / "docs/results/accuracy-published.md").read_text("utf-8")
 
