@@ -49,11 +49,10 @@ def run(
     if is_training:
         schedules.note_training(record.settings.schedule for record in followed)
     # A Function's backward belongs to a step that the optimizer may have counted already.
-    if threads.is_callback():
+    if not rising or threads.is_callback():
         return call()
-    if rising:
-        _follow_optimizers(rising, is_training)
-    if not WHY_PORTABLE or not any(_drops_a_share(record, is_training) for record in followed):
+    _follow_optimizers(rising, is_training)
+    if not WHY_PORTABLE or not any(_drops_a_share(record, is_training) for record in rising):
         return call()
     ordering.hold_back(data())
     outputs = call()

@@ -11,8 +11,8 @@ from typing import Any, Callable
 
 import mxnet as mx
 
-from .._runtime import records
-from .._runtime.library import warn
+from .._runtime import ordering, records
+from .._runtime.library import WHY_PORTABLE, warn
 from .._runtime.records import Record, Share
 
 _PATIENCE = 1000  # calls with no update. Several contexts and accumulation make many for each
@@ -66,9 +66,13 @@ class UpdateCount:
             value = self.share_now(ramp)
             if value == share.value:
                 continue
-            if share.needs_wait():
-                mx.nd.waitall()
-            with records.lock:
+            if WHY_PORTABLE and not records.is_mirroring():
+                with records.lock:
+                    ordering.push_change(share.handle, value)
+                    share.value = value
+            else:
+                if share.needs_wait():
+                    mx.nd.waitall()
                 share.assign(value)
 
 

@@ -1,9 +1,11 @@
-"""Orders the changes of ramps and schedules among the calls of the portable path, without a wait.
+"""Orders a ramp's changes among the calls of the portable path, without a wait.
 
 There the library cannot queue a change behind its own calls. But MXNet's engine runs a write to an
-array between the reads before and after it. So one array, the token, stands for all shares. A
+array between the reads before and after it. So one array, the token, stands for the ramps. A
 change writes it. It is read before each call's data is let through, and behind each call's outputs.
 Calls only read it, so those on different contexts do not wait for each other.
+
+A schedule waits instead, since it must also reach calls that no patch of ours sees.
 """
 
 from __future__ import annotations

@@ -21,8 +21,8 @@ from typing import Any, Callable, Iterable
 import mxnet as mx
 import numpy as np
 
-from . import needs, ordering, symbols
-from .library import WHY_PORTABLE, native, warn
+from . import needs, symbols
+from .library import native, warn
 from .schemas import DROPBLOCK
 
 lock = threading.RLock()
@@ -38,13 +38,8 @@ def is_mirroring() -> bool:
     return os.environ.get("MXNET_BACKWARD_DO_MIRROR", "0") not in ("", "0")
 
 
-def _uses_ordering() -> bool:
-    """It covers forward calls alone, and with mirroring a backward pass runs them again."""
-    return bool(WHY_PORTABLE) and not is_mirroring()
-
-
 def _wait_for_portable_calls() -> None:
-    """On the portable path, the library cannot queue a change."""
+    """On the portable path, a change cannot be queued."""
     if is_mirroring():
         warn(
             "with MXNET_BACKWARD_DO_MIRROR, an executor runs DropBlock again for backward: change "
@@ -67,11 +62,11 @@ class Share:
     """A schedule's or a ramp's share of p. One assignment reaches all the records that hold it."""
 
     def __init__(self, value: float = 0.0) -> None:
-        self.handle, self.value = native.DropblockCreateShare(), to_float32(value)
-        native.DropblockAssignShare(self.handle, self.value)
+        self.handle = native.DropblockCreateShare()
+        self.assign(value)
 
     def needs_wait(self) -> bool:
-        return not _uses_ordering() and bool(native.DropblockShareNeedsWait(self.handle))
+        return bool(native.DropblockShareNeedsWait(self.handle))
 
     def prepare_to_assign(self) -> None:
         """Call this first, and outside the lock, since it may wait."""
@@ -80,8 +75,7 @@ class Share:
 
     def assign(self, value: float) -> None:
         self.value = to_float32(value)
-        assign = ordering.push_change if _uses_ordering() else native.DropblockAssignShare
-        assign(self.handle, self.value)
+        native.DropblockAssignShare(self.handle, self.value)
 
     def __reduce__(self) -> Any:
         return Share, (self.value,)

@@ -44,7 +44,7 @@ void DropblockAssignShare(ShareHandle* share, double value) { (*share)->Assign(v
 bool DropblockShareNeedsWait(ShareHandle* share) { return (*share)->NeedsWait(); }
 
 // An assignment that the package gives to MXNet's engine, to run and to free. On the portable path,
-// that is how a rate rises without a wait. A null change only keeps other work in order.
+// that is how a ramp rises without a wait. A null change only keeps other work in order.
 ShareChange* DropblockCreateShareChange(ShareHandle* share, double value) {
   return new ShareChange{*share, value};
 }

@@ -31,7 +31,8 @@ def held_up(array):
     assert was_in_time == [True], "something waited for the array"
 
 
-@pytest.fixture(params=["ramp", "schedule"])
+# On the portable path, a schedule's step waits.
+@pytest.fixture(params=["ramp", pytest.param("schedule", marks=pytest.mark.native)])
 def rising(request, ctx, hybridize):
     """A net on two contexts, and its Trainer. The rate is 0.1, and each step adds as much."""
     rise = {"ramp": None, "schedule": LinearSchedule(4)} if request.param == "schedule" else {}
@@ -76,6 +77,18 @@ def test_the_rate_goes_on_rising_after_a_call_has_failed(ctx, rising):
     with pytest.raises(mx.MXNetError, match="scale parameter"):
         failed.wait_to_read()
     assert rates_of([differentiate(net)]) == [0.3]
+
+
+def test_a_schedule_keeps_its_order_in_mxnets_own_cached_op():
+    """A program has that class if it imports the name before its first layer."""
+    schedule = LinearSchedule(4)
+    graph = mx.nd._internal.CachedOp(probe(ramp=None, schedule=schedule)(mx.sym.var("data")))
+    slow, p, outputs = mx.nd.ones((64, 8, 64, 64)), mx.nd.array([0.4]), []
+    for _ in range(5):
+        with autograd.train_mode():
+            outputs.append(graph(slow**0.5, p).max())
+        schedule.step()
+    assert rates_of(outputs) == [0, 0.1, 0.2, 0.3, 0.4]
 
 
 @pytest.mark.one_path
