@@ -49,12 +49,14 @@ def run(
     if is_training:
         schedules.note_training(record.settings.schedule for record in followed)
     # A Function's backward belongs to a step that the optimizer may have counted already.
-    if not rising or threads.is_callback():
+    if threads.is_callback():
         return call()
-    _follow_optimizers(rising, is_training)
-    if not WHY_PORTABLE or not any(_drops_a_share(record, is_training) for record in rising):
+    if rising:
+        _follow_optimizers(rising, is_training)
+    if not WHY_PORTABLE or not any(_drops_a_share(record, is_training) for record in followed):
         return call()
-    ordering.hold_back(data())
+    if rising:
+        ordering.hold_back(data())
     outputs = call()
     ordering.note_call(outputs)
     return outputs

@@ -90,7 +90,7 @@ def _fit(original: Function, *args: Any, **kwargs: Any) -> None:
 
 @wraps(Executor, "forward", when=RISING_RATE)
 def _run_executor(original: Function, self: Any, is_train: bool = False, **kwargs: Any) -> Any:
-    """Bring the ramps up to date. `running.CachedOp` does the same for Gluon."""
+    """Give the call its own step's rate. `running.CachedOp` does the same for Gluon."""
     layers = GraphLayers.of(self)
     return calls.run(
         lambda: original(self, is_train, **kwargs),

@@ -8,7 +8,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from ctypes import c_bool, c_char_p, c_double, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CreateShare": (c_void_p,),
     "FreeShare": (None, c_void_p),
     "AssignShare": (None, c_void_p, c_double),
-    "ShareNeedsWait": (c_bool, c_void_p),
+    "ShareWaitNeeded": (c_int, c_void_p),
     "CreateShareChange": (c_void_p, c_void_p, c_double),
     "CreateRecord": (c_void_p, c_uint64),
     "FreeRecord": (None, c_void_p),

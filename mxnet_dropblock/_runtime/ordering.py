@@ -5,7 +5,8 @@ array between the reads before and after it. So one array, the token, stands for
 change writes it. It is read before each call's data is let through, and behind each call's outputs.
 Calls only read it, so those on different contexts do not wait for each other.
 
-A schedule waits instead, since it must also reach calls that no patch of ours sees.
+A schedule's step takes effect at once, since it must also reach calls that no patch of ours sees.
+If there are none, it first waits for the token alone. Their backward passes keep the device busy.
 """
 
 from __future__ import annotations
@@ -54,6 +55,12 @@ def push_change(share: int, value: float) -> None:
     _push(mx.cpu(), _PRIORITIZED, [], [_token()], native.DropblockCreateShareChange(share, value))
 
 
+def wait_for_calls() -> None:
+    """Until those that were given to `note_call` have run."""
+    _push(mx.cpu(), _PRIORITIZED, [], [_token()])
+    _token().wait_to_read()
+
+
 def hold_back(data: Iterable[Any | None]) -> None:
     """Keep the next call from reading `data` before the changes so far have run.
 
@@ -67,5 +74,6 @@ def hold_back(data: Iterable[Any | None]) -> None:
 
 
 def note_call(outputs: Any) -> None:
+    """Not on the call's own worker, where this might queue behind the whole backward pass."""
     arrays = list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
-    _push(arrays[0].ctx, _NO_SKIP, [*arrays, _token()], [])
+    _push(mx.cpu(), _PRIORITIZED, [*arrays, _token()], [])

@@ -21,9 +21,11 @@ from typing import Any, Callable, Iterable
 import mxnet as mx
 import numpy as np
 
-from . import needs, symbols
+from . import needs, ordering, symbols
 from .library import native, warn
 from .schemas import DROPBLOCK
+
+_FOR_NOTED_CALLS, _FOR_EVERYTHING = 1, 2  # as Wait in src/ops/records.h
 
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -66,12 +68,15 @@ class Share:
         self.assign(value)
 
     def needs_wait(self) -> bool:
-        return bool(native.DropblockShareNeedsWait(self.handle))
+        return bool(native.DropblockShareWaitNeeded(self.handle))
 
     def prepare_to_assign(self) -> None:
         """Call this first, and outside the lock, since it may wait."""
-        if self.needs_wait():
+        wait = native.DropblockShareWaitNeeded(self.handle)
+        if wait == _FOR_EVERYTHING:
             _wait_for_portable_calls()
+        elif wait == _FOR_NOTED_CALLS:
+            ordering.wait_for_calls()
 
     def assign(self, value: float) -> None:
         self.value = to_float32(value)

@@ -41,7 +41,7 @@ void DropblockFreeShare(ShareHandle* share) { delete share; }
 
 void DropblockAssignShare(ShareHandle* share, double value) { (*share)->Assign(value); }
 
-bool DropblockShareNeedsWait(ShareHandle* share) { return (*share)->NeedsWait(); }
+int DropblockShareWaitNeeded(ShareHandle* share) { return int((*share)->WaitNeeded()); }
 
 // An assignment that the package gives to MXNet's engine, to run and to free. On the portable path,
 // that is how a ramp rises without a wait. A null change only keeps other work in order.

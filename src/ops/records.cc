@@ -42,12 +42,11 @@ void Share::Assign(double share) {
   }
 }
 
-bool Share::NeedsWait() {
+Wait Share::WaitNeeded() {
   const Lock lock;
-  for (const auto& view : Living(views_)) {
-    if (view->queue->NeedsWait()) return true;
-  }
-  return false;
+  Wait most = Wait::kForNothing;
+  for (const auto& view : Living(views_)) most = std::max(most, view->queue->WaitNeeded());
+  return most;
 }
 
 std::shared_ptr<Share::View> Share::ViewFor(const std::shared_ptr<CallQueue>& queue) {
@@ -105,7 +104,7 @@ bool Record::HasViews() {
 bool Record::NeedsWait() {
   const Lock lock;
   for (const auto& view : Living(views_)) {
-    if (view->queue_->NeedsWait()) return true;
+    if (view->queue_->WaitNeeded() != Wait::kForNothing) return true;
   }
   return false;
 }
@@ -118,7 +117,7 @@ std::shared_ptr<RecordView> Record::ViewOn(ContextKey context,
   for (const auto& view : Living(views_)) {
     const bool is_apart = on_that_queue || queue->StandsApart() || view->queue_->StandsApart();
     const bool fits =
-        is_apart ? view->queue_ == queue : view->queue_->NeedsWait() == queue->NeedsWait();
+        is_apart ? view->queue_ == queue : view->queue_->WaitNeeded() == queue->WaitNeeded();
     if (view->context_ == context && fits) return view;
   }
   const auto view = std::make_shared<RecordView>();

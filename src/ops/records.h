@@ -16,14 +16,18 @@ namespace dropblock::ops {
 using ContextKey = uint64_t;
 inline ContextKey KeyOf(bool gpu, uint32_t device) { return 2 * uint64_t{device} + gpu; }
 
+// What the package must wait for before it makes a change, from the least to the most.
+// mxnet_dropblock/_runtime/records.py has the same numbers.
+enum class Wait { kForNothing, kForNotedCalls, kForEverything };
+
 // Calls that run in the order in which they were made.
 class CallQueue {
  public:
   virtual ~CallQueue() = default;
   // Runs `change` after the calls made so far, and before any later one.
   virtual void Push(std::function<void()> change) = 0;
-  // Whether `Push` leaves it to the caller to wait for those calls first.
-  virtual bool NeedsWait() const { return false; }
+  // What `Push` leaves to its caller.
+  virtual Wait WaitNeeded() const { return Wait::kForNothing; }
   // Whether its calls must not wait for another queue's, nor the reverse.
   virtual bool StandsApart() const { return false; }
 };
@@ -37,7 +41,7 @@ class Share {
   };
 
   void Assign(double share);
-  bool NeedsWait();
+  Wait WaitNeeded();
   std::shared_ptr<View> ViewFor(const std::shared_ptr<CallQueue>& queue);
 
  private:

@@ -2,16 +2,22 @@
 
 import contextlib
 import ctypes
+import functools
 import threading
 
-from mxnet_dropblock import LinearSchedule
+from mxnet_dropblock import LinearSchedule, fuse_dropblock
 from mxnet_dropblock._runtime import ordering
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
 import pytest
 from mxnet import autograd
+from mxnet.gluon import nn
 
+from support.nets import chain, count_nodes
 from support.ramps import SHAPE, build, differentiate, probe, rates_of, trainer_for
+
+RISE = [0, 0.1, 0.2, 0.3, 0.4]  # of `probe` with LinearSchedule(4)
 
 
 @contextlib.contextmanager
@@ -79,16 +85,77 @@ def test_the_rate_goes_on_rising_after_a_call_has_failed(ctx, rising):
     assert rates_of([differentiate(net)]) == [0.3]
 
 
-def test_a_schedule_keeps_its_order_in_mxnets_own_cached_op():
-    """A program has that class if it imports the name before its first layer."""
-    schedule = LinearSchedule(4)
-    graph = mx.nd._internal.CachedOp(probe(ramp=None, schedule=schedule)(mx.sym.var("data")))
-    slow, p, outputs = mx.nd.ones((64, 8, 64, 64)), mx.nd.array([0.4]), []
+def fused_net(schedule):
+    net = fuse_dropblock(chain(nn.Activation("relu"), probe(ramp=None, schedule=schedule)))
+    assert count_nodes(net(mx.sym.var("data"))) == (1, 0)
+    return net
+
+
+def rates_at_each_step(schedule, call):
+    """Of `call`, whose data is always still on its way when the next step is asked for."""
+    slow, outputs = mx.nd.ones((64, 8, 64, 64), mx.cpu()), []
     for _ in range(5):
         with autograd.train_mode():
-            outputs.append(graph(slow**0.5, p).max())
+            outputs.append(call((slow**0.5).as_in_context(mx.current_context())).max())
         schedule.step()
-    assert rates_of(outputs) == [0, 0.1, 0.2, 0.3, 0.4]
+    return rates_of(outputs)
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_a_schedules_step_does_not_wait_for_a_fused_nets_backward_pass(ctx, is_static):
+    schedule = LinearSchedule(4)
+    net, x, gradient = fused_net(schedule), mx.nd.ones(SHAPE), mx.nd.ones(SHAPE)
+    net.hybridize(static_alloc=is_static, static_shape=is_static)
+    x.attach_grad()
+    schedule.step()
+    with autograd.record():
+        y = net(x)
+    with held_up(gradient):
+        y.backward(gradient)
+        schedule.step()
+    assert rates_of([y, x.grad]) == [0.1, 0.1]
+
+
+def test_a_schedule_keeps_its_order_in_a_fused_net(ctx, hybridize):
+    schedule = LinearSchedule(4)
+    assert rates_at_each_step(schedule, hybridize(fused_net(schedule))) == RISE
+
+
+def test_a_schedule_keeps_its_order_in_a_fused_executor(ctx):
+    schedule = LinearSchedule(4)
+    executor = fused_net(schedule)(mx.sym.var("data")).simple_bind(ctx, data=(64, 8, 64, 64))
+    assert rates_at_each_step(schedule, lambda x: executor.forward(True, data=x)[0]) == RISE
+
+
+def test_a_schedule_keeps_its_order_in_mxnets_own_cached_op(ctx):
+    """A program has that class if it imports the name before its first layer."""
+    schedule, p = LinearSchedule(4), mx.nd.array([0.4])
+    net = fused_net(schedule)
+    net.hybridize(static_alloc=True)
+    net(mx.nd.ones(SHAPE))  # so the layer is in a graph of each kind
+    graph = mx.nd._internal.CachedOp(net[1](mx.sym.var("data")))
+    assert rates_at_each_step(schedule, lambda x: graph(x, p)) == RISE
+
+
+@pytest.mark.skipif(not WHY_PORTABLE, reason="only there does a step wait")
+def test_a_schedules_step_waits_for_a_fused_net_in_a_custom_operator():
+    schedule = LinearSchedule(4)
+    net = fused_net(schedule)
+    net.hybridize(static_alloc=True)
+
+    class Calling(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            with autograd.train_mode():
+                self.assign(out_data[0], req[0], net(in_data[0]))
+
+    @mx.operator.register("calls_a_fused_net")
+    class Description(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Calling()
+
+    call = functools.partial(mx.nd.Custom, op_type="calls_a_fused_net")
+    call(mx.nd.ones(SHAPE)).wait_to_read()
+    assert rates_at_each_step(schedule, call) == RISE
 
 
 @pytest.mark.one_path

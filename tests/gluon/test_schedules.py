@@ -158,7 +158,7 @@ def test_a_step_is_one_call_of_the_library_and_never_waits(monkeypatch, layers):
     schedule.step()
     # The garbage collector may free an earlier test's graph at any time.
     made = [name for name in calls if "Free" not in name]
-    assert made == ["DropblockShareNeedsWait", "DropblockAssignShare"]
+    assert made == ["DropblockShareWaitNeeded", "DropblockAssignShare"]
     calls.clear()
     for x in 2 * inputs:
         net(x)

@@ -28,10 +28,21 @@ const Sizes kNoiseShape{4, 4, 4};
 std::atomic<int (*)()> current_cpu{[] { return 0; }};
 
 // lib_api has no way to order a change among the calls, so the package waits for them first.
+template <Wait kWait>
 struct DrainedQueue : CallQueue {
   void Push(std::function<void()> change) override { change(); }
-  bool NeedsWait() const override { return true; }
+  Wait WaitNeeded() const override { return kWait; }
 };
+
+// A private operator is only in graphs that the package makes and runs, so it notes their calls,
+// except on MXNet's own threads. A public one may be run in ways that it never sees.
+std::shared_ptr<CallQueue> QueueFor(const Schema& schema) {
+  static const auto& noted =
+      *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForNotedCalls>);
+  static const auto& unseen =
+      *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForEverything>);
+  return schema.IsPublic() || ThisThread().is_callback ? unseen : noted;
+}
 
 Array ArrayOf(const MXTensor& tensor) { return {tensor.data_ptr, tensor.shape, tensor.dtype}; }
 
@@ -213,12 +224,11 @@ struct Callbacks {
    public:
     NodeState(const Dictionary* attributes, const MXContext* context)
         : op_(ParseNode(*attributes)) {
-      static const auto& drained = *new std::shared_ptr<CallQueue>(new DrainedQueue);
       const auto records = op_->Follows();
       const bool gpu = context->dev_type == "gpu";
       const bool asks =
           !gpu && std::count(records.begin(), records.end(), nullptr) < int(records.size());
-      auto queue = drained;
+      auto queue = QueueFor(TheSchema());
       views_ = ViewsFor(*op_, KeyOf(gpu, asks ? current_cpu.load()() : context->dev_id), queue);
     }
 
