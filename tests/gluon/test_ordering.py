@@ -11,11 +11,11 @@ from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
 import pytest
-from mxnet import autograd
+from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
 from support.nets import chain, count_nodes
-from support.ramps import SHAPE, build, differentiate, probe, rates_of, trainer_for
+from support.ramps import FROZEN, SHAPE, build, differentiate, probe, rates_of
 
 RISE = [0, 0.1, 0.2, 0.3, 0.4]  # of `probe` with LinearSchedule(4)
 
@@ -43,7 +43,9 @@ def rising(request, ctx, hybridize):
     """A net on two contexts, and its Trainer. The rate is 0.1, and each step adds as much."""
     rise = {"ramp": None, "schedule": LinearSchedule(4)} if request.param == "schedule" else {}
     net = hybridize(build(probe(**rise), ctx=[ctx, mx.cpu(1)]))
-    trainer = trainer_for(net, begin_num_update=1)
+    trainer = gluon.Trainer(
+        net.collect_params(), "sgd", {**FROZEN, "begin_num_update": 1}, kvstore="local"
+    )
     if rise:
         rise["schedule"].position = 1
         rise["schedule"].follow(trainer)
