@@ -6,7 +6,7 @@ change writes it. It is read before each call's data is let through, and behind 
 Calls only read it, so those on different contexts do not wait for each other.
 
 A schedule's step takes effect at once, since it must also reach calls that no patch of ours sees.
-If there are none, it first waits for the token alone. Their backward passes keep the device busy.
+Where all calls are seen, it waits only for their outputs, and backward keeps the device busy.
 """
 
 from __future__ import annotations
