@@ -91,13 +91,13 @@ format: $(INSTALLED)
 	$(BIN)/clang-format -i $(SOURCES) tests/fuzz/*.cc
 
 bench: $(LIBRARY)
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/speed/operators.py $(ARGS)
 
 bench-networks: $(LIBRARY)
-	$(BIN)/python benchmarks/networks.py $(ARGS)
+	$(BIN)/python benchmarks/speed/networks.py $(ARGS)
 
 zoo: $(LIBRARY)
-	$(BIN)/python benchmarks/zoo.py $(ARGS)
+	$(BIN)/python benchmarks/zoo/check.py $(ARGS)
 
 # One wheel for every x86-64 Linux from glibc 2.24 on. Python's own linker flags would name its
 # folder in the library. MXNet links to the system's libgomp, whose threads the operator must share.

@@ -39,16 +39,11 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", type=device, default=devices[-1], help="cpu or gpu")
 
 
-def add_settings_options(parser: argparse.ArgumentParser, p: float | None = None) -> None:
-    default = p or "the recipe's"
-    parser.add_argument("--p", type=float, default=p, help=f"the rate; default: {default}")
-    parser.add_argument("--block-size", type=int, help="default: the recipe's")
-
-
-def given_settings(args: argparse.Namespace) -> dict[str, float]:
-    """Those that are to replace the recipe's."""
-    settings = {"p": args.p, "block_size": args.block_size}
-    return {name: value for name, value in settings.items() if value is not None}
+def hold_out(split: images.Split) -> tuple[images.Split, images.Split]:
+    """Images to train on, and a random fifth for validation. The test images must steer nothing."""
+    order = np.random.RandomState(0).permutation(len(split.labels))
+    kept, held_out = np.split(order, [len(order) * 4 // 5])
+    return tuple(images.Split(split.images[each], split.labels[each]) for each in (kept, held_out))
 
 
 def make_trainer(net: mx.gluon.Block, steps: int, learning_rate: float) -> mx.gluon.Trainer:

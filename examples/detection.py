@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from mxnet_dropblock import add_dropblock, describe_dropblock
+from mxnet_dropblock import AdaptiveSchedule, add_dropblock, describe_dropblock
 
 import gluoncv
 import mxnet as mx
@@ -19,9 +19,10 @@ from mxnet.gluon.model_zoo import vision
 from tqdm import tqdm
 
 import images
-from common import add_device_option, make_trainer, positive, to_input
+from common import add_device_option, hold_out, make_trainer, positive, to_input
 
 BATCH_SIZE, CANVAS, DIGIT = 16, 32, 16
+STEPS_IN_AN_EPOCH = 60
 
 
 def build_net() -> Any:
@@ -49,26 +50,37 @@ def scatter(digits: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarr
     return canvases, np.hstack([corners, corners + DIGIT])[:, None]
 
 
-def train(net: Any, split: images.Split, steps: int, ctx: Any) -> None:
+def loss_on(net: Any, split: images.Split, random: np.random.RandomState, ctx: Any) -> Any:
+    """Of a random batch."""
+    chosen = random.randint(len(split.labels), size=BATCH_SIZE)
+    canvases, boxes = scatter(split.images[chosen], random)
+    scores, offsets, anchors = net(to_input(canvases, ctx))
+    with autograd.pause():
+        labels, targets_for = split.labels[chosen], SSDTargetGenerator(negative_mining_ratio=-1)
+        targets = [
+            targets_for(anchors.copyto(mx.cpu()), None, *map(mx.nd.array, pair))[:2]
+            for pair in zip(boxes[:, None], labels.reshape(-1, 1, 1, 1))
+        ]
+        joined = [mx.nd.concat(*each, dim=0).copyto(ctx) for each in zip(*targets)]
+    return gluoncv.loss.SSDMultiBoxLoss()(scores, offsets, *joined)[0][0]
+
+
+def train(net: Any, schedule: AdaptiveSchedule, split: images.Split, steps: int, ctx: Any) -> None:
+    """Losses steer the schedule, since a detector's training loop has no error rate."""
     trainer, random = make_trainer(net, steps, 5e-3), np.random.RandomState(0)
-    targets_for = SSDTargetGenerator(negative_mining_ratio=-1)
-    box_loss = gluoncv.loss.SSDMultiBoxLoss()
+    (training, validation), losses = hold_out(split), []
     net.hybridize(static_alloc=True)
-    for _ in tqdm(range(steps), desc=f"training on {ctx}", unit="batch"):
-        chosen = random.randint(len(split.labels), size=BATCH_SIZE)
-        canvases, boxes = scatter(split.images[chosen], random)
+    for _ in tqdm(range(steps), desc=f"training on {ctx}", unit="batch", disable=None):
         with autograd.record():
-            scores, offsets, anchors = net(to_input(canvases, ctx))
-            with autograd.pause():
-                labels = split.labels[chosen].reshape(-1, 1, 1, 1)
-                targets = [
-                    targets_for(anchors.copyto(mx.cpu()), None, *map(mx.nd.array, pair))[:2]
-                    for pair in zip(boxes[:, None], labels)
-                ]
-                joined = [mx.nd.concat(*each, dim=0).copyto(ctx) for each in zip(*targets)]
-            loss = box_loss(scores, offsets, *joined)[0]
-        autograd.backward(loss)
+            loss = loss_on(net, training, random, ctx)
+        loss.backward()
         trainer.step(1)
+        losses.append(loss.asnumpy())
+        if len(losses) == STEPS_IN_AN_EPOCH:
+            # The hybridized net keeps its training graph, which gives the scores that a loss needs.
+            held_out = [loss_on(net, validation, random, ctx).asnumpy() for _ in range(10)]
+            schedule.update(training_error=np.mean(losses), validation_error=np.mean(held_out))
+            losses.clear()
 
 
 def share_found(net: Any, split: images.Split, ctx: Any) -> float:
@@ -83,22 +95,18 @@ def share_found(net: Any, split: images.Split, ctx: Any) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=positive, default=500)
-    parser.add_argument("--p", type=float, default=0.1, help="the fraction of cells dropped")
     add_device_option(parser)
     args = parser.parse_args()
 
     mx.random.seed(0)
-    net = build_net()
-    try:
-        training, test = images.load("digits")
-        add_dropblock(net, args.p, recipe="auto", ramp=args.steps)
-        # SSD's extra layers merge no maps, so recipe="neck" does not fit them.
-        add_dropblock(net, args.p, 2, ramp=args.steps, after="*expand_*relu*")
-    except (images.DataError, ValueError) as error:
-        parser.error(str(error))
+    training, test = images.load("digits")
+    net, schedule = build_net(), AdaptiveSchedule()
+    add_dropblock(net, schedule=schedule)
+    # SSD's extra layers merge no maps, so they count as no neck, and must be named.
+    add_dropblock(net, block_size=2, schedule=schedule, after="*expand_*relu*")
     net.initialize(ctx=args.device)
 
-    train(net, training, args.steps, args.device)
+    train(net, schedule, training, args.steps, args.device)
     print(describe_dropblock(net))
     print(f"found {share_found(net, test, args.device):.1%} of {len(test.labels)} test digits")
 

@@ -2,6 +2,7 @@
 
 Run by hand, this starts a scheduler, a server and the workers on 127.0.0.1. Under a launcher that
 sets DMLC_ROLE, it is one of them. All workers get the same seeds, and yet draw their own masks.
+They sum their errors, so that each one's schedule chooses the same rate.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ import subprocess
 import sys
 import time
 
-from mxnet_dropblock import add_dropblock  # a server or scheduler stays in this import
+# A server or a scheduler stays in this import.
+from mxnet_dropblock import AdaptiveSchedule, add_dropblock
 
 import mxnet as mx
 import numpy as np
@@ -25,34 +27,54 @@ import common
 import images
 
 BATCH_SIZE = 32  # of each worker
+ERRORS = 10**6  # a key in the kvstore, beyond those of the Trainer's parameters
 
 
 def digest(*arrays: mx.nd.NDArray) -> str:
     return hashlib.sha256(b"".join(array.asnumpy().tobytes() for array in arrays)).hexdigest()[:12]
 
 
-def work(steps: int, ctx: mx.Context) -> None:
+def shard_of(split: images.Split, kvstore: mx.kv.KVStore) -> images.Split:
+    return images.Split(*(each[kvstore.rank :: kvstore.num_workers] for each in split))
+
+
+def work(epochs: int, ctx: mx.Context) -> None:
     mx.random.seed(0)
     kvstore = mx.kv.create("dist_sync")
-    net = nn.HybridSequential()
+    kvstore.init(ERRORS, mx.nd.zeros(2))
+    net, schedule = nn.HybridSequential(), AdaptiveSchedule()
     net.add(nn.Conv2D(16, 3, activation="relu"), nn.Conv2D(32, 3, 2, activation="relu"))
     net.add(nn.Dense(10))
-    layers = add_dropblock(net, 0.1, recipe="auto", ramp=steps, seed=1)
+    layers = add_dropblock(net, schedule=schedule, seed=1)
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)
+    # Servers that ran the optimizer would run it on the errors too.
     settings = {"learning_rate": 0.05, "momentum": 0.9}
-    trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore)
+    trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore, update_on_kvstore=False)
+    split, test = images.load("digits")
+    # A Trainer fetches its first weights lazily, and may then get the first gradients in their
+    # place. Saving its states makes it fetch them now, once a call has fixed their shapes.
+    net(common.to_input(test.images[:1], ctx))
+    trainer.save_states(os.devnull)
+    mx.nd.waitall()
 
-    training, test = images.load("digits")
-    shard = np.arange(kvstore.rank, len(training.labels), kvstore.num_workers)
+    whole = common.hold_out(split)
+    training, validation = (shard_of(each, kvstore) for each in whole)
+    steps = len(whole[0].labels) // (BATCH_SIZE * kvstore.num_workers)  # the same on each worker
     sampler, cross_entropy = np.random.RandomState(0), gluon.loss.SoftmaxCrossEntropyLoss()
-    for _ in range(steps):
-        chosen = sampler.choice(shard, BATCH_SIZE)
-        with autograd.record():
-            scores = net(common.to_input(training.images[chosen], ctx))
-            loss = cross_entropy(scores, mx.nd.array(training.labels[chosen], ctx))
-        loss.backward()
-        trainer.step(BATCH_SIZE * kvstore.num_workers)
+    for _ in range(epochs):
+        metric, order = mx.metric.Accuracy(), sampler.permutation(len(training.labels))
+        for chosen in np.split(order[: steps * BATCH_SIZE], steps):
+            labels = mx.nd.array(training.labels[chosen], ctx)
+            with autograd.record():
+                scores = net(common.to_input(training.images[chosen], ctx))
+                loss = cross_entropy(scores, labels)
+            loss.backward()
+            trainer.step(BATCH_SIZE * kvstore.num_workers)
+            metric.update(labels, scores)
+        errors = 1 - mx.nd.array([metric.get()[1], common.accuracy(net, validation, ctx)])
+        kvstore.pushpull(ERRORS, errors / kvstore.num_workers, out=errors)
+        schedule.update(training_error=errors[0], validation_error=errors[1])
 
     with autograd.train_mode():
         masks = [digest(layer(mx.nd.ones((4, 16, 14, 14), ctx))) for layer in layers]
@@ -60,7 +82,7 @@ def work(steps: int, ctx: mx.Context) -> None:
     # One write, so that the workers' lines do not mix.
     sys.stdout.write(
         f"worker {kvstore.rank}: accuracy {common.accuracy(net, test, ctx):.1%}, "
-        f"risen to {layers[-1].rate / layers[-1].p:.0%}, weights {weights}, "
+        f"rate {layers[-1].rate:.4f}, weights {weights}, "
         f"next masks {' '.join(masks)}\n"
     )
 
@@ -97,12 +119,12 @@ def launch(workers: int, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=common.positive, default=2)
-    parser.add_argument("--steps", type=common.positive, default=300)
+    parser.add_argument("--epochs", type=common.positive, default=20)
     parser.add_argument("--timeout", type=common.positive, default=200, help="in seconds")
     common.add_device_option(parser)
     args = parser.parse_args()
     if os.environ.get("DMLC_ROLE") == "worker":
-        work(args.steps, args.device)
+        work(args.epochs, args.device)
     else:
         launch(args.workers, args.timeout)
 

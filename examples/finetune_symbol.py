@@ -7,23 +7,24 @@ from __future__ import annotations
 
 import argparse
 import json
+import tempfile
+from pathlib import Path
 from typing import Any
 
-from mxnet_dropblock import describe_dropblock, insert_dropblock, strip_dropblock
+from mxnet_dropblock import (
+    AdaptiveSchedule,
+    ScheduleHandler,
+    describe_dropblock,
+    insert_dropblock,
+    strip_dropblock,
+)
 
 import mxnet as mx
 import numpy as np
 from tqdm import tqdm
 
 import images
-from common import (
-    add_device_option,
-    add_settings_options,
-    given_settings,
-    new_file,
-    positive,
-    to_input,
-)
+from common import add_device_option, hold_out, new_file, positive, to_input
 
 BATCH_SIZE = 32
 HEAD = "finetuned_classifier"
@@ -64,6 +65,16 @@ def weights_for(symbol: Any, file: str, data: Any) -> tuple[dict[str, Any], dict
     return {n: stored[n] for n in weights if n not in inputs}, {n: stored[n] for n in states}
 
 
+def save(module: Any, prefix: Path, epoch: int) -> None:
+    """Files of an earlier run are replaced only by whole ones."""
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as folder:
+        symbol = strip_dropblock(module.symbol)
+        mx.model.save_checkpoint(f"{folder}/{prefix.name}", epoch, symbol, *module.get_params())
+        mx.model.load_checkpoint(f"{folder}/{prefix.name}", epoch)  # MXNet can miss a full disk
+        for path in sorted(Path(folder).iterdir()):
+            print(f"saved {path.replace(prefix.parent / path.name)}")
+
+
 def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("symbol", help="such as model-symbol.json")
@@ -75,9 +86,8 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser.add_argument("--after", nargs="+", help="names or patterns of nodes to drop after")
     parser.add_argument("--data", default="digits", help=images.SOURCES)
     parser.add_argument("--images", type=positive, default=2000, help="the most to use of a split")
-    parser.add_argument("--epochs", type=positive, default=3)
+    parser.add_argument("--epochs", type=positive, default=10)
     parser.add_argument("--learning-rate", type=float, default=1e-3)
-    add_settings_options(parser)
     parser.add_argument("--output", type=new_file, default="finetuned", help="the files' prefix")
     add_device_option(parser)
     return parser, parser.parse_args()
@@ -88,42 +98,44 @@ def main() -> None:
     mx.random.seed(0)
     np.random.seed(0)
     try:
-        splits = [
+        own, test = (
             images.Split(pixels[: args.images], labels[: args.images])
             for pixels, labels in images.load(args.data)
-        ]
-        steps = args.epochs * -(-len(splits[0].labels) // BATCH_SIZE)
-        classes = int(splits[0].labels.max()) + 1
+        )
+        splits, classes = [*hold_out(own), test], int(own.labels.max()) + 1
 
         features = features_of(mx.sym.load(args.symbol), args.features)
         scores = mx.sym.FullyConnected(features, num_hidden=classes, name=HEAD)
         symbol = mx.sym.SoftmaxOutput(scores, name="softmax")
-        settings = {**given_settings(args), "after": args.after}
-        symbol = insert_dropblock(symbol, recipe="auto", ramp=steps, **settings)
+        schedule = AdaptiveSchedule()
+        symbol = insert_dropblock(symbol, schedule=schedule, after=args.after)
 
         name = symbol.list_arguments()[0]
-        training, test = (batches(each, args.shape, name, each is splits[0]) for each in splits)
+        training, validation, test = (
+            batches(each, args.shape, name, each is splits[0]) for each in splits
+        )
         weights, states = weights_for(symbol, args.parameters, training)
     except (images.DataError, ValueError, RuntimeError) as error:  # MXNetError is a RuntimeError
         parser.error(str(error))
 
-    module = mx.mod.Module(symbol, [name], context=args.device)
-    with tqdm(total=steps, desc=f"training on {args.device}", unit="batch") as bar:
+    module, handler = mx.mod.Module(symbol, [name], context=args.device), ScheduleHandler(schedule)
+    steps = args.epochs * -(-len(splits[0].labels) // BATCH_SIZE)
+    with tqdm(total=steps, desc=f"training on {args.device}", unit="batch", disable=None) as bar:
         module.fit(
             training,
+            validation,
             num_epoch=args.epochs,
             arg_params=weights,
             aux_params=states,
             optimizer="adam",
             optimizer_params={"learning_rate": args.learning_rate},
-            batch_end_callback=lambda _: bar.update(),
+            batch_end_callback=[handler, lambda _: bar.update()],
+            eval_end_callback=handler.eval_end,
         )
     print(describe_dropblock(module))
     guesses = module.predict(test).asnumpy().argmax(1)
-    print(f"test accuracy: {np.mean(guesses == splits[1].labels):.2%} on {len(guesses)} images")
-    prefix = str(args.output)
-    mx.model.save_checkpoint(prefix, args.epochs, strip_dropblock(symbol), *module.get_params())
-    print(f"saved {prefix}-symbol.json and {prefix}-{args.epochs:04d}.params")
+    print(f"test accuracy: {np.mean(guesses == splits[2].labels):.2%} on {len(guesses)} images")
+    save(module, args.output, args.epochs)
 
 
 if __name__ == "__main__":

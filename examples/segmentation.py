@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from mxnet_dropblock import DropBlock, add_dropblock
+from mxnet_dropblock import AdaptiveSchedule, DropBlock, add_dropblock
 
 import mxnet as mx
 import numpy as np
@@ -23,7 +23,7 @@ import images
 TRAINING_SIZES = [(24, 24), (24, 40), (36, 28)]
 NEW_SIZE = (44, 52)
 BINS = (1, 2, 3, 6)
-BATCH_SIZE = 16
+BATCH_SIZE, STEPS_IN_AN_EPOCH = 16, 72
 BACKGROUND = 10  # the class after the digits
 
 
@@ -37,12 +37,12 @@ def convolution(
 
 
 class PyramidNet(gluon.HybridBlock):
-    def __init__(self, p: float, ramp: int) -> None:
+    def __init__(self, schedule: AdaptiveSchedule) -> None:
         super().__init__()
         self.trunk, self.levels, self.head = (nn.HybridSequential() for _ in range(3))
         self.trunk.add(convolution(16), convolution(32, stride=2), convolution(32, dilation=2))
         self.levels.add(*(convolution(16, 1) for _ in BINS))
-        self.drop = DropBlock(p, 3, ramp=ramp)
+        self.drop = DropBlock(block_size=3, schedule=schedule)
         self.head.add(convolution(48, dilation=2), self.drop, nn.Conv2D(BACKGROUND + 1, 1))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -71,6 +71,13 @@ def scenes(
     return canvases, classes
 
 
+def loss_on(net: gluon.Block, digits: images.Split, step: int, ctx: mx.Context) -> Any:
+    """Of a random batch, at each of the sizes in turn."""
+    canvases, classes = scenes(digits, TRAINING_SIZES[step % len(TRAINING_SIZES)], BATCH_SIZE)
+    scores = net(common.to_input(canvases, ctx))
+    return gluon.loss.SoftmaxCrossEntropyLoss(axis=1)(scores, mx.nd.array(classes, ctx))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=common.positive, default=900)
@@ -79,21 +86,24 @@ def main() -> None:
 
     mx.random.seed(0)
     np.random.seed(0)
-    training, test = images.load("digits")
-    net = PyramidNet(0.1, args.steps)
-    add_dropblock(net.trunk, 0.1, recipe="auto", ramp=args.steps)
+    split, test = images.load("digits")
+    (training, validation), schedule = common.hold_out(split), AdaptiveSchedule()
+    net = PyramidNet(schedule)
+    add_dropblock(net.trunk, schedule=schedule)
     net.initialize(mx.init.Xavier(), args.device)
     net.hybridize(static_alloc=True)
-    trainer = common.make_trainer(net, args.steps, 0.01)
-    cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss(axis=1)
-    for step in trange(args.steps, unit="batch"):
-        canvases, classes = scenes(training, TRAINING_SIZES[step % len(TRAINING_SIZES)], BATCH_SIZE)
+    trainer, losses = common.make_trainer(net, args.steps, 0.01), []
+    for step in trange(args.steps, unit="batch", disable=None):
         with autograd.record():
-            scores = net(common.to_input(canvases, args.device))
-            loss = cross_entropy(scores, mx.nd.array(classes, args.device))
+            loss = loss_on(net, training, step, args.device)
         loss.backward()
         trainer.step(BATCH_SIZE)
-        loss.wait_to_read()
+        losses.append(loss.asnumpy())
+        if len(losses) == STEPS_IN_AN_EPOCH:
+            held_out = [loss_on(net, validation, at, args.device).asnumpy() for at in range(18)]
+            schedule.update(training_error=np.mean(losses), validation_error=np.mean(held_out))
+            losses.clear()
+    print(f"the run chose a rate of {net.drop.rate:.3f}")
 
     for size in [*TRAINING_SIZES, NEW_SIZE]:
         canvases, classes = scenes(test, size, 100)

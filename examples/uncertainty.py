@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from mxnet_dropblock import add_dropblock
+from mxnet_dropblock import AdaptiveSchedule, add_dropblock
 
 import mxnet as mx
 import numpy as np
@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 import common
 import images
-from train import build_net, steps_in_an_epoch, train
+from train import build_net, train
 
 ANGLES = range(0, 91, 15)
 
@@ -75,12 +75,18 @@ def main() -> None:
     mx.random.seed(0)
     np.random.seed(0)
     training, test = images.load("digits")
-    net, steps = build_net(10), args.epochs * steps_in_an_epoch(training)
+    net, schedule = build_net(10), AdaptiveSchedule()
     # Scaled per sample, a prediction does not depend on the rest of its batch.
-    add_dropblock(net, 0.2, recipe="auto", ramp=steps, mode="always", normalize="sample")
+    layers = add_dropblock(net, schedule=schedule, normalize="sample")
     net.initialize(mx.init.Xavier(), args.device)
     net.hybridize(static_alloc=True)
-    train(net, training, args.epochs, args.device)
+    train(net, schedule, training, args.epochs, args.device)
+    if not schedule.share:
+        parser.error(
+            f"after --epochs {args.epochs} the rate is still 0, so repeats cannot disagree"
+        )
+    for layer in layers:  # only now, since validation must not drop
+        layer.mode = "always"
 
     chosen = test.images[test.labels != 0][:100]  # a turned 0 is still a 0
     pictures = [turn(chosen, angle) for angle in ANGLES]

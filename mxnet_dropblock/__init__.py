@@ -14,29 +14,28 @@ if not _is_running_doctor():
     from ._runtime import library as _library  # noqa: F401
 
     # isort: split
-    from . import _patches  # noqa: F401
+    from . import _patches
+    from ._checkpoints.states import load_state, save_state
+    from ._checkpoints.upgrading import upgrade_checkpoint, upgrade_symbol
     from ._gluon.layer import DropBlock
-    from ._gluon.schedules import (
-        CompoundSchedule,
-        CosineSchedule,
-        LinearSchedule,
-        Schedule,
-        ScheduleHandler,
-    )
-    from ._graph.portable_form import portable_symbol
-    from ._graph.stripping import strip_dropblock
-    from ._graph.upgrading import upgrade_symbol
     from ._networks.adding import add_dropblock, insert_dropblock, replace_gluoncv_dropblock
     from ._networks.describing import describe_dropblock, dropblock_places
     from ._networks.exporting import export_without_dropblock
     from ._networks.finding import dropblock_layers
-    from ._networks.fusing import fuse_dropblock
+    from ._networks.marking import fuse_dropblock
     from ._networks.removing import remove_dropblock
-    from ._networks.resuming import load_state, save_state, upgrade_checkpoint
     from ._ops.masks import gen_mask, pack_mask, unpack_mask
     from ._ops.streams import DropBlockStates
+    from ._passes.stripping import strip_dropblock
+    from ._portable.form import portable_symbol
+    from ._rates.adaptive import AdaptiveSchedule
+    from ._rates.handler import ScheduleHandler
+    from ._rates.schedules import CompoundSchedule, CosineSchedule, LinearSchedule, Schedule
+
+    _patches.install()
 
 __all__ = [
+    "AdaptiveSchedule",
     "CompoundSchedule",
     "CosineSchedule",
     "DropBlock",

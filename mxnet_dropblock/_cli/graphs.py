@@ -11,11 +11,11 @@ import mxnet as mx
 
 from .._gluon.layer import DropBlock
 from .._graph.graph import Node, Output
-from .._graph.stripping import strip_dropblock
-from .._networks import adding, defaults, recipes, shapes
+from .._networks import adding, recipe_places, recipes, shapes
 from .._networks.describing import as_table, as_text, block_on, map_of
 from .._networks.places import Place
 from .._networks.surveying import Survey
+from .._passes.stripping import strip_dropblock
 from .._runtime import checks, files
 from .._runtime.library import warn
 
@@ -88,30 +88,23 @@ def _row(
 
 
 def plan(model: str, input_shape: tuple[int, ...], recipe: str) -> str:
-    """A row for each stage of the backbone, or with recipe 'neck' for each level."""
+    """A row for each stage of the backbone, or for each level of a neck."""
     recipes.recipe_named(recipe)
     is_file = Path(model).exists() or model.endswith(".json")
     survey = Survey(_load(model) if is_file else _from_zoo(model))
     settings = {"p": checks.DEFAULT_P, "block_size": checks.DEFAULT_BLOCK_SIZE, "ramp": _LONG_RUN}
     unused = dict.fromkeys(("stages", "shortcuts", "after", "schedule", "keep_prob", "seed"))
-    layers = adding.make_layers(survey, recipe, **settings, **unused)
+    chosen = recipes.recipe_for(survey, recipe)
+    layers = adding.make_layers(survey, chosen, **settings, **unused)
     unreached = [place.name for place in layers if not place.can_be_reached]
     if unreached:
         warn(f"{unreached} get no DropBlock, as no Gluon block returns those tensors")
-    parts = [[level] for level in defaults.levels_of(survey)] if recipe == "neck" else None
-    parts = parts or defaults.stages_of(survey)
+    if chosen.part == "level":
+        parts = [[level] for level in recipe_places.levels_of(survey)]
+    else:
+        parts = recipe_places.stages_of(survey)
     found = shapes.infer(survey, [Output(members[-1]) for members in parts], input_shape)
-    rows = [
-        [
-            "level" if recipe == "neck" else "stage",
-            "map",
-            "units",
-            "with layers",
-            "layers",
-            "block",
-            "rate",
-        ]
-    ]
+    rows = [[chosen.part, "map", "units", "with layers", "layers", "block", "rate"]]
     for number, (members, shape) in enumerate(zip(parts, found), 1):
         rows.append(_row(number, members, survey, layers, shape))
     return as_table(rows)

@@ -1,1 +1,1 @@
-"""The layer, its schedules, and how a layer joins an existing block."""
+"""The layer, and how it joins a tree of Gluon blocks."""

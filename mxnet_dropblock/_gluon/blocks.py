@@ -7,7 +7,8 @@ from typing import Any, Iterator
 
 import mxnet as mx
 
-from .._runtime import checks, records
+from .._graph import records
+from .._runtime import checks
 from . import splicing
 
 
@@ -41,7 +42,7 @@ def own_records(block: Any) -> list[records.Record]:
     return [record] if isinstance(record, records.Record) else []
 
 
-def all_of_kind(kind: type) -> list[Any]:
+def all_of_kind(kind: type | tuple[type, ...]) -> list[Any]:
     """Gluon keeps no link from a block to its parents, so they are sought among all objects."""
     return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 

@@ -59,8 +59,9 @@ def restore_layers(net: Any) -> None:
         return
     paths = {block: path for path, block in blocks.walk(net)}
     kept, lost, has_moved = [], [], False
-    for path, splice in hosts.splices:
-        if splice not in splicing.splices_of(splice.block):
+    for path, first in hosts.splices:
+        splice = next((s for s in splicing.splices_of(first.block) if s.layer is first.layer), None)
+        if not splice:
             continue  # it was removed
         if splice.block in paths:
             kept.append((paths[splice.block], splice))

@@ -8,12 +8,14 @@ from typing import Any, Sequence
 
 import mxnet as mx
 
+from .._graph import records
 from .._ops import operators
-from .._runtime import checks, records, replicas
+from .._rates.ramps import Ramp
+from .._rates.schedules import Schedule
+from .._runtime import checks, threads, workers
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
-from . import calls, rate_input, trainers
-from .schedules import Schedule
+from . import calls, trainers
 
 _FIXED = ("axes", "layout", "normalize", "calibrate", "seed", "edges", "block_fraction", "count")
 
@@ -32,11 +34,19 @@ def _fixed(name: str) -> Any:
     return property(read, refuse, doc=f"The layer's `{name}`, which can only be read.")
 
 
-def _checked_ramp(ramp: Any, schedule: Schedule | None, count: int | None) -> int | None:
+def schedule_for(ramp: Any, schedule: Any, count: int | None) -> Schedule | None:
+    """What a layer holds that is given these arguments."""
     checks.alone("ramp", ramp, schedule=schedule)
-    checked = None if ramp is None else checks.integer("ramp", ramp)
-    checks.alone("count", count, ramp=checked or None)
-    return checked
+    if schedule is not None:
+        checks.instance("schedule", schedule, Schedule, "a Schedule")
+    steps = ramp is not None and checks.integer("ramp", ramp)
+    checks.alone("count", count, ramp=steps or None, schedule=schedule)
+    return Ramp(steps) if steps else schedule
+
+
+def _ramp_of(schedule: Schedule | None, ramp: Any) -> int | None:
+    """A ramp of 0 has no schedule."""
+    return schedule._steps if isinstance(schedule, Ramp) else None if ramp is None else 0
 
 
 class DropBlock(mx.gluon.HybridBlock):
@@ -70,8 +80,8 @@ class DropBlock(mx.gluon.HybridBlock):
         0 to 2**64 - 1. Each call that drops then takes the next mask of a sequence that the seed
         fixes, so give each layer its own. Without it, ``mx.random.seed`` governs.
     ramp : int, optional
-        The rate rises evenly from 0 to `p` over this many updates of the optimizer that trains the
-        net, which the layer finds by itself. 0 is a constant rate.
+        The rate rises evenly from 0 to `p` over this many steps of whatever trains the net. The
+        layer's `schedule` is then a `LinearSchedule` that steps itself. 0 is a constant rate.
     schedule : Schedule, optional
         In place of `ramp`: sets the share of `p` that is dropped. Many layers may hold one.
     edges : {'inside', 'centered', 'uniform'}, default 'inside'
@@ -111,10 +121,8 @@ class DropBlock(mx.gluon.HybridBlock):
         params: Any = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
-        if schedule is not None:
-            checks.instance("schedule", schedule, Schedule, "a Schedule")
-        ramp = _checked_ramp(ramp, schedule, count)
-        checks.alone("count", count, p=p, keep_prob=keep_prob, schedule=schedule)
+        schedule = schedule_for(ramp, schedule, count)
+        checks.alone("count", count, p=p, keep_prob=keep_prob)
         given = {
             **operators.block_attribute(block_size, block_fraction),
             "edges": edges,
@@ -129,17 +137,11 @@ class DropBlock(mx.gluon.HybridBlock):
         operators.warn_of_none(mode=mode, normalize=normalize, calibrate=calibrate)
         p, record = checks.rate(p, keep_prob) if count is None else 0.0, records.Record()
         record.take_arguments(operators.checked_arguments(given))
-        record.assign(
-            p=p,
-            applied_p=records.to_float32(p),
-            ramp=ramp,
-            schedule=schedule,
-            share=None if schedule is None else schedule._share,
-        )
+        record.assign(p=p, applied_p=records.to_float32(p))
+        record.assign_schedule(schedule, _ramp_of(schedule, ramp))
         record.is_sequence, record.prefix = seed is not None, self.prefix
-        record.legacy_stem = rate_input.stem_of_names(self.prefix, prefix is not None)
         self._hold(record)
-        replicas.process.join_early()
+        workers.process.join_early()
 
     def _hold(self, record: records.Record) -> None:
         self._record, record.layer = record, weakref.ref(self)
@@ -147,7 +149,7 @@ class DropBlock(mx.gluon.HybridBlock):
     @staticmethod
     def _of(record: records.Record) -> DropBlock:
         """The record's layer, which is made anew if only a graph is left."""
-        with records.lock:
+        with threads.lock:
             layer: DropBlock | None = record.layer()
             if layer is None:
                 layer = DropBlock.__new__(DropBlock)
@@ -182,7 +184,6 @@ class DropBlock(mx.gluon.HybridBlock):
         checks.alone("count", self.count, p=value)
         p, revision = checks.fraction("p", value), self._record.settings.revision + 1
         self._assign(p=p, applied_p=records.to_float32(p), revision=revision, scheduled_p=None)
-        rate_input.publish(self._record)
 
     @property
     def keep_prob(self) -> float | None:
@@ -214,63 +215,56 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def schedule(self) -> Schedule | None:
-        """The schedule that the layer holds, or None."""
+        """The schedule that the layer holds, also that of a ramp, or None."""
         schedule: Schedule | None = self._record.settings.schedule
+        if isinstance(schedule, Ramp):
+            trainers.find_for([schedule], is_training=False)
         return schedule
 
     @schedule.setter
     def schedule(self, value: Schedule | None) -> None:
         if value is not None and not isinstance(value, Schedule):
             raise checks.refusal("schedule", "a Schedule or None", value)
-        checks.alone("count", self.count, schedule=value)
-        checks.alone("ramp", self.ramp, schedule=value)
-        if value is not None:
-            self._restore_scheduled_p()
-        if not self.ramp:
-            self._assign(schedule=value, share=None if value is None else value._share)
+        self._replace_schedule(schedule_for(None, value, self.count), None)
 
     @property
     def ramp(self) -> int | None:
-        """The number of updates over which the rate rises, or None."""
+        """The number of steps over which the rate rises, or None."""
         return self._record.settings.ramp
 
     @ramp.setter
     def ramp(self, value: int | None) -> None:
-        value = _checked_ramp(value, self.schedule, self.count)
-        if value is not None:
-            self._restore_scheduled_p()
-        if not self.schedule:
-            count = self._record.count
-            self._assign(ramp=value, share=count.share_for(value) if count and value else None)
+        old = self.schedule
+        other = None if isinstance(old, Ramp) else old
+        new = schedule_for(value, other, self.count)
+        if isinstance(new, Ramp) and isinstance(old, Ramp):
+            new.carry_on_from(old)
+        self._replace_schedule(new, value)
 
-    def _restore_scheduled_p(self) -> None:
-        """A layer that was written part of the way up a schedule drops the rate that it had."""
-        if self._record.settings.scheduled_p is not None:
-            self.p = self._record.settings.scheduled_p
+    def _replace_schedule(self, schedule: Schedule | None, ramp: int | None) -> None:
+        # A layer that was written part of the way up a schedule drops the rate that it had then.
+        scheduled_p = self._record.settings.scheduled_p
+        if scheduled_p is not None and (schedule or ramp is not None):
+            self.p = scheduled_p
+        self._record.assign_schedule(schedule, _ramp_of(schedule, ramp))
+        self._record.is_assigned = True
 
     @property
     def rate(self) -> float | None:
-        """The fraction that the next call drops: `p` times the ramp's or the schedule's share."""
-        record, settings = self._record, self._record.settings
-        if settings.ramp:
-            trainers.find_for([record], is_training=False)
-            return settings.p * (record.count.share_now(settings.ramp) if record.count else 1.0)
-        return settings.p * settings.share.value if settings.share else self.p
+        """The fraction that the next call drops: `p` times the schedule's share."""
+        p, schedule = self.p, self.schedule
+        is_sampling = self.mode == "always" and isinstance(schedule, Ramp) and schedule.is_adrift
+        if p is None or not schedule or (is_sampling and not schedule.position):
+            return p
+        return p * schedule.share
 
     axes, layout, normalize, calibrate, seed, edges, block_fraction, count = map(_fixed, _FIXED)
-
-    def forward(self, x: Any, *args: Any) -> Any:
-        if not isinstance(x, mx.sym.Symbol):
-            return super().forward(x, *args)
-        with rate_input.offering_rate_if_called_directly(self):
-            return super().forward(x, *args)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         if F is not mx.sym:
             return self._on_array(x)
-        inputs, attributes = {"data": x}, operators.layer_attributes(self._record)
-        rate_input.add_offered_rate(self, inputs, attributes)
-        output = operators.on_symbols("GPUDropblock", inputs, attributes, "fwd")
+        attributes = operators.layer_attributes(self._record)
+        output = operators.on_symbols("GPUDropblock", {"data": x}, attributes, "fwd")
         self._record.keep_for_node(bool(WHY_PORTABLE))
         return output
 
@@ -280,22 +274,18 @@ class DropBlock(mx.gluon.HybridBlock):
         def call() -> Any:
             return operators.on_arrays("GPUDropblock", [x], operators.layer_attributes(record))
 
-        return calls.run(call, [record], mx.autograd.is_training(), x.ctx, lambda: [x])
-
-    def collect_params(self, select: str | None = None) -> Any:
-        parameters = super().collect_params(select)
-        parameters.update(rate_input.offered_parameters(self, select))
-        return parameters
+        modes = mx.autograd.is_training(), mx.autograd.is_recording()
+        return calls.run(call, [record], x.ctx, lambda: [x], *modes)
 
     def __copy__(self) -> DropBlock:
         twin = object.__new__(type(self))
-        twin.__dict__ = {**vars(self), rate_input.OFFERED: None}
+        twin.__dict__ = dict(vars(self))
         twin._clear_cached_op()
         twin._hold(copy.copy(self._record))
         return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        inherited = getattr(super(), "__setstate__", None)  # only once an old pickle is opened
+        inherited = getattr(super(), "__setstate__", None)  # a mixin's, or a migration's
         inherited(state) if inherited else self.__dict__.update(state)
         self._hold(self._record)
 
@@ -305,9 +295,9 @@ class DropBlock(mx.gluon.HybridBlock):
     def __repr__(self) -> str:
         shown = [] if self.p is None else [f"p={self.p:g}"]
         shown += [f"block_size={self.block_size}"] if self.block_size else []
-        for name in ("mode", *_FIXED, "ramp", "schedule"):
+        for name in ("mode", *_FIXED, "schedule" if self.ramp is None else "ramp"):
             if getattr(self, name) != DROPBLOCK.value({}, name):
                 shown.append(f"{name}={getattr(self, name)}")
-        if self.ramp or self.schedule:
+        if self.schedule:
             shown.append(f"rate={self.rate:.4g}")
         return f"{type(self).__name__}({', '.join(shown)})"

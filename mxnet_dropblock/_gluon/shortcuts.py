@@ -27,27 +27,38 @@ class _Undropped:
 class OnInput(Splice):
     """Runs a unit on its dropped input. `readers` names the children that begin its branch."""
 
-    def __init__(
-        self, unit: Any, layer: Any, readers: Iterable[str], position: int = 0, key: str = KEY
-    ) -> None:
-        self.key, self._readers, self._position = key, list(readers), position
-        super().__init__(unit, layer, innermost_method(unit))
+    key = KEY
+
+    def __init__(self, unit: Any, layer: Any, readers: Iterable[str], position: int = 0) -> None:
+        self._readers, self._position = list(readers), position
+        super().__init__(unit, layer)
+
+    def _choose_method(self) -> str:
+        return innermost_method(self.block)
 
     def _replacements(self) -> dict[str, Any]:
         return {self._method: self._run}
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
+        if self.is_undone:
+            return self._original(self._method)(*args, **kwargs)
         unit, at = self.block, self._position + (self._method == "hybrid_forward")
         dropped = self.layer(args[at])
         stand_ins = {
             name: _Undropped(vars(unit)[name], dropped, args[at]) for name in self._readers
         }
+        args = (*args[:at], dropped, *args[at + 1 :])
+        if self._hidden[self._method]:  # code that a tool has assigned runs only on the unit itself
+            vars(unit).update(stand_ins)
+            try:
+                return self._hidden[self._method](*args, **kwargs)
+            finally:
+                vars(unit).update({name: each._block for name, each in stand_ins.items()})
         # A twin, since other threads may be running the unit itself.
         twin: Any = object.__new__(type(unit))
         before = {**vars(unit), **stand_ins}
         vars(twin).update(before)
-        forward = own_code(unit, self._method)
-        output = forward(twin, *args[:at], dropped, *args[at + 1 :], **kwargs)
+        output = own_code(unit, self._method)(twin, *args, **kwargs)
         vars(unit).update({k: v for k, v in vars(twin).items() if before.get(k, twin) is not v})
         return output
 
@@ -62,6 +73,8 @@ class OnAddend(Splice):
 
     def _run(self, *args: Any) -> Any:
         branch = self._original("forward")(*args)
+        if self.is_undone:
+            return branch
         kind = type(branch)
 
         def add(own: Any, other: Any, is_reflected: bool = False) -> Any:

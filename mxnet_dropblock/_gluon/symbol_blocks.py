@@ -4,31 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxnet.gluon.block import _common_prefix
-
-from .._graph import following
 from .._graph.graph import Graph
-from .._graph.rate_inputs import drop_settings, offers_rate, rate_from, settings_of
+from .._passes import following
+from .._passes.rate_inputs import rate_from, settings_of
 
 
-def set_graph(block: Any, graph: Graph) -> None:
-    """Give a SymbolBlock a graph with fewer inputs, and the parameters that go with it."""
-    symbol = graph.to_symbol()
-    block._clear_cached_op()
-    block._cached_graph = block._cached_graph[0], symbol
-    parameters = block._params._params
-    for name in parameters.keys() - set(symbol.list_inputs()):
-        del parameters[name]
-    start = len(_common_prefix(list(parameters)))
-    block._reg_params = {name[start:]: each for name, each in parameters.items()}
-
-
-def settle(block: Any, graph: Graph) -> None:
+def keep_initial_rates(block: Any, graph: Graph) -> None:
     """Keep a new SymbolBlock from initializing its layers' rates at random."""
-    living = [n for n in graph.dropblock_nodes() if n.record and not n.record.is_imported]
-    if any(map(offers_rate, living)):
-        drop_settings(graph, set(living).__contains__)
-        set_graph(block, graph)
     for node in graph.dropblock_nodes():
         for producer in settings_of(node).values():
             parameter = block._params._params.get(producer.name)

@@ -35,30 +35,48 @@ def _symbolic_forward(kind: Any) -> Any:
     return twin
 
 
+def _any_normalization(block: Any, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """One that needs arrays, as GluonCV's GroupNorm does, still keeps its map as it is."""
+    try:
+        return type(block).hybrid_forward(block, F, x, *args, **kwargs)
+    except Exception:  # each fails on symbols in its own way
+        return F.L2Normalization(x)
+
+
+def _code_for_symbols(block: Any, is_rough: bool) -> dict[str, Any]:
+    if isinstance(block, mx.gluon.HybridBlock):
+        is_normalization = "Norm" in type(block).__name__ and not block._children
+        return {"hybrid_forward": _any_normalization} if is_rough and is_normalization else {}
+    forward = _symbolic_forward(type(block))
+    return {"forward": forward} if forward else {}
+
+
 @contextlib.contextmanager
-def leaving_no_mark(net: Any) -> Iterator[None]:
-    """A trace must run no hook, use up no name or random number, and fix no attribute or shape."""
-    saved = [(block, type(block), dict(vars(block))) for _, block in blocks.walk(net)]
-    variables = {each: each._var for block, *_ in saved for each in block.params.values()}
-    counters = {block: block._scope._counter for block, *_ in saved}
+def leaving_no_mark(net: Any, is_rough: bool = False) -> Iterator[None]:
+    """A trace must run no hook, use up no name or random number, and fix no attribute or shape.
+
+    A rough one is for analysis only, and may have stand-ins for code that needs arrays.
+    """
+    saved = [(block, dict(vars(block))) for _, block in blocks.walk(net)]
+    variables = {each: each._var for block, _ in saved for each in block.params.values()}
+    counters = {block: block._scope._counter for block, _ in saved}
     generators = random.getstate(), np.random.get_state()
     try:
-        for block, kind, attributes in saved:
+        for block, attributes in saved:
             # A forward pass may add to these, as Faster R-CNN's does to its children.
             vars(block).update({k: v.copy() for k, v in attributes.items() if type(v) in _MUTABLE})
             block._scope._counter = dict(counters[block])
             for hooks in ("_forward_pre_hooks", "_forward_hooks"):
                 vars(block)[hooks] = collections.OrderedDict()
-            forward = None if isinstance(block, mx.gluon.HybridBlock) else _symbolic_forward(kind)
-            if forward:
-                vars(block)[splicing.TRACED] = forward
-                vars(block).setdefault("forward", forward.__get__(block))
+            vars(block)[splicing.TRACED] = code = _code_for_symbols(block, is_rough)
+            for name, function in code.items():
+                vars(block).setdefault(name, function.__get__(block))
         with mx.name.NameManager():
             yield
     finally:
         random.setstate(generators[0])
         np.random.set_state(generators[1])
-        for block, _, attributes in saved:
+        for block, attributes in saved:
             for name in vars(block).keys() - attributes.keys():
                 del vars(block)[name]
             vars(block).update(attributes)

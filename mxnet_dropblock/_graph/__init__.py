@@ -1,1 +1,1 @@
-"""A symbol as a graph of Python objects, and the passes that rewrite one."""
+"""The graph type, and the records that its nodes follow."""

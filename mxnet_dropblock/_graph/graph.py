@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any, Iterator, Mapping, NamedTuple
 
 import mxnet as mx
 
-from .._ops import portable
-from .._runtime import checks, records, symbols
-from .._runtime.schemas import SCHEMAS, Port, Schema
+from .._runtime import checks, symbols
+from .._runtime.schemas import PORTABLE_PREFIX, SCHEMAS, Port, Schema
+from . import records
 
 
 class Output(NamedTuple):
@@ -36,12 +37,12 @@ class Node:
 
     @property
     def is_portable(self) -> bool:
-        return self.op.startswith(portable.PREFIX)
+        return self.op.startswith(PORTABLE_PREFIX)
 
     @property
     def operator(self) -> str:
         """Its operator's name, whichever path it is for."""
-        return self.op[len(portable.PREFIX) :] if self.is_portable else self.op
+        return self.op[len(PORTABLE_PREFIX) :] if self.is_portable else self.op
 
     @property
     def record(self) -> records.Record | None:
@@ -83,7 +84,11 @@ class Graph:
         return cls._from_document(json.loads(text, strict=False), False)
 
     def to_json(self) -> str:
-        return json.dumps(self._to_document(), ensure_ascii=False)
+        text = json.dumps(self._to_document(), ensure_ascii=False)
+        # MXNet writes the rarer control characters as they are, and cannot read them escaped.
+        return re.sub(
+            r"\\\\|\\([bf]|u00..)", lambda m: json.loads(f'"{m[0]}"') if m[1] else m[0], text
+        )
 
     def to_symbol(self) -> Any:
         """A new symbol, whose nodes follow the records that these do."""

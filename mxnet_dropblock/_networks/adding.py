@@ -9,16 +9,15 @@ import mxnet as mx
 import numpy as np
 
 from .._gluon import blocks, hosts, trainers
-from .._gluon.layer import DropBlock
-from .._gluon.schedules import Schedule
+from .._gluon.layer import DropBlock, schedule_for
+from .._rates.schedules import Schedule
 from .._runtime import checks
 from .._runtime.library import native, warn
-from . import attaching, defaults, finding, recipes
+from . import attaching, finding, recipes
 from .naming import named_places
 from .places import Place
 from .surveying import Survey
 
-_MOST_ON_SHORTCUTS = 9  # with a rising rate. ResNet-50 has as many; see docs/accuracy.md
 _PEER_MODULES = ("gluoncv.nn.dropblock", "resnest.gluon.dropblock")
 
 
@@ -27,7 +26,9 @@ def _seeds(seed: int | None, count: int, model: Any = None) -> list[int | None]:
     if seed is None:
         return [None] * count
     taken = (
-        set() if model is None else {p.record.options.get("seed") for p in finding.places_in(model)}
+        set()
+        if model is None
+        else {p.record.options.get("seed") for p in finding.layer_paths(model)}
     )
     keys = (native.DropblockSequenceKey(checks.seed(seed), index) for index in itertools.count())
     return list(itertools.islice((key for key in keys if key not in taken), count))
@@ -95,30 +96,23 @@ def _layer_for(
     return layer
 
 
-def _warn_if_risky(places: list[Place], is_rising: bool) -> None:
-    """Masks on shortcuts multiply, along the one path that carries the whole signal."""
-    stacked = sum(place.is_on_shortcut for place in places)
-    if stacked > (_MOST_ON_SHORTCUTS if is_rising else 0):
-        warn(
-            f"by default DropBlock also goes on {stacked} shortcut{'s' * (stacked > 1)}"
-            f"{'' if is_rising else ', at its full rate from the first step'}, which can make this "
-            "net much less accurate. Give recipe='auto' and ramp=total_steps, or recipe='paper' "
-            "to keep these places"
-        )
+def _with_one_ramp(options: dict[str, Any]) -> dict[str, Any]:
+    """So that all layers of a call share its position."""
+    schedule = schedule_for(options.get("ramp"), options["schedule"], options.get("count"))
+    return {**options, "ramp": None, "schedule": schedule} if schedule else options
 
 
 def make_layers(
-    survey: Survey, name: Any, stages: Any, shortcuts: Any, after: Any, **arguments: Any
+    survey: Survey,
+    recipe: recipes.Recipe,
+    stages: Any,
+    shortcuts: Any,
+    after: Any,
+    **arguments: Any,
 ) -> dict[Place, DropBlock]:
     """Making them all first leaves nothing half done."""
-    recipe = recipes.recipe_named(name)
     if shortcuts is not None:
         checks.instance("shortcuts", shortcuts, bool, "True or False")
-    if recipe.needs_rising_rate and arguments["ramp"] is None and arguments["schedule"] is None:
-        raise ValueError(
-            f"recipe={name!r} needs a rising rate: give ramp=total_steps, the number of the "
-            "optimizer's updates in the whole run. ramp=0 asks for a constant rate"
-        )
     gap = ""
     if after is None:
         found = recipe.places(survey, stages, shortcuts)
@@ -137,7 +131,7 @@ def make_layers(
     places = [place for group in groups for place in group]
     shares = recipe.shares(groups) if after is None else [1.0] * len(places)
 
-    options = recipes.with_settings_of(recipe, survey, arguments)
+    options = _with_one_ramp(recipes.with_settings_of(recipe, survey, arguments))
     p, keep_prob, block_size, seed = map(options.pop, ("p", "keep_prob", "block_size", "seed"))
     count = options.get("count")
     checks.alone("count", count, p=p, keep_prob=keep_prob)
@@ -152,14 +146,10 @@ def make_layers(
         )
         for place, (p, size, seed) in zip(places, settings)
     }
-    is_found_in_graph = after is None and not defaults.is_known_by_class(survey)
-    for layer, earlier_seed in zip(layers.values(), _seeds(seed, len(layers))):
-        layer._record.is_found_in_graph = is_found_in_graph
-        layer._record.earlier_seed = earlier_seed
+    for layer in layers.values() if after is None else ():
+        layer._record.recipe = recipe.name
     if gap:
         warn(gap)
-    if name is None and shortcuts is None:
-        _warn_if_risky(places, bool(options["ramp"] or options["schedule"]))
     return layers
 
 
@@ -188,25 +178,26 @@ def add_dropblock(
 ) -> list[DropBlock]:
     """Put DropBlock layers into a network, in place. Checkpoints and predictions do not change.
 
-    The usual call is ``add_dropblock(net, recipe="auto", ramp=total_steps)``. An error leaves the
+    The usual call is ``add_dropblock(net, schedule=AdaptiveSchedule())``. An error leaves the
     network as it was.
 
     Parameters
     ----------
     net : gluon.Block
         Also a ``SymbolBlock``, or a network that holds one.
-    p : float or list of float, default 0.1
+    p : float or list of float, optional
         The rate in the last of `stages`; the earlier ones get a quarter of it. Or a rate for each
-        stage, for each item of `after`, or for each place.
+        stage, for each item of `after`, or for each place. With no `ramp` or `schedule` it is
+        constant. By default it is the recipe's.
     block_size : int, tuple of int, or list of tuples, default 7
         As for `DropBlock`. A list of tuples is read as a list of rates is.
-    recipe : {'auto', 'paper', 'neck', 'stochastic-depth'}, optional
+    recipe : {'auto', 'paper', 'neck', 'stochastic-depth'}, default 'auto'
         Supplies the places, and the settings that are not given. 'auto' takes the branches in the
-        last two stages of the backbone, and needs a `ramp` or a `schedule`. Its rate is lower
-        for a short ramp or a narrow net. 'paper' also takes the shortcuts there. 'neck' takes each
-        level of a detector's neck or feature pyramid, and 'stochastic-depth' drops whole branches
-        in all stages. With no recipe the places are those of 'paper', with a warning where they
-        are likely to do harm.
+        last two stages of the backbone, or a detector's neck. Its `p` is 0.3 with an
+        `AdaptiveSchedule`, and otherwise gentle, with a ramp of its own unless one is given.
+        'paper' takes those stages' shortcuts too. 'neck' takes each level of a neck or a feature
+        pyramid, and 'stochastic-depth' drops whole branches in all stages. Those have a `p` of 0.1,
+        as does a call with `after` and no recipe.
     ramp, schedule, keep_prob, **options
         As for `DropBlock`. The layout comes from the network, and a `count` holds in every stage.
     stages : list of int, optional
@@ -227,18 +218,21 @@ def add_dropblock(
     if isinstance(net, mx.sym.Symbol):
         raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
     peers, survey = _peers_in(net), Survey(net)
+    chosen = recipes.recipe_for(survey, recipe, stages, shortcuts, after)
+    meets_peers = peers and after is None and chosen.part == "stage"
+    clash = f"this net has {len(peers)} DropBlock layers of GluonCV or ResNeSt, so ours drop twice"
+    remedy = "to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
+    if meets_peers and chosen.name == "auto":
+        raise ValueError(f"{clash}; {remedy}")
     options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
     layers = make_layers(
-        survey, recipe, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
+        survey, chosen, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
     )
     added = attaching.attach_to_net(survey, layers)
     trainers.note_net(net)
     hosts.remember(net, added)
-    if after is None and recipe != "neck" and any(peer.drop_prob > 0 for peer in peers):
-        warn(
-            f"this net also has {len(peers)} DropBlock layers of GluonCV or ResNeSt, and now drops "
-            "twice; to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
-        )
+    if meets_peers and any(peer.drop_prob > 0 for peer in peers):
+        warn(f"{clash}; {remedy}")
     return added
 
 
@@ -263,9 +257,10 @@ def insert_dropblock(
     """
     checks.instance("symbol", symbol, mx.sym.Symbol, "a Symbol")
     survey = Survey(symbol)
+    chosen = recipes.recipe_for(survey, recipe, stages, shortcuts, after)
     options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
     layers = make_layers(
-        survey, recipe, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
+        survey, chosen, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
     )
     return attaching.with_layers(survey.model, layers)
 
@@ -285,9 +280,10 @@ def replace_gluoncv_dropblock(
         raise ValueError(
             f"net must hold a DropBlock of GluonCV or resnest, but this {kind} has none"
         )
+    options = _with_one_ramp({**options, "schedule": schedule})
     with net.name_scope():
         ours = [
-            DropBlock(old.drop_prob, old.block_size, seed=seed, schedule=schedule, **options)
+            DropBlock(old.drop_prob, old.block_size, seed=seed, **options)
             for old, seed in zip(theirs, _seeds(seed, len(theirs), net))
         ]
     for old, new in zip(theirs, ours):

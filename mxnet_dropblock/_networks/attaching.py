@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._analysis.units import is_addition
 from .._gluon import blocks, shortcuts
 from .._gluon.layer import DropBlock
-from .._graph import inserting
 from .._graph.graph import Graph, Output
-from .._graph.units import is_addition
+from .._graph.records import Record
+from .._passes import inserting
 from .._runtime.library import warn
-from .._runtime.records import Record
 from .places import Place, Way
 from .surveying import Survey, symbol_of
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._gluon.layer import DropBlock
 from .._graph.graph import Graph
-from .._graph.portable_form import data_of
-from .._runtime.records import Record
+from .._graph.records import Record
+from .._portable.form import data_of
 from . import finding, modules, recipes, shapes
 from .naming import Catalogue
 from .surveying import Survey
@@ -96,7 +96,7 @@ def describe_dropblock(model: Any, input_shape: Sequence[int] | None = None) -> 
     if isinstance(model, mx.sym.Symbol):
         paths = _places_by_node(model)
     else:
-        paths = {place.record: place.path for place in finding.places_in(model)}
+        paths = {place.record: place.path for place in finding.layer_paths(model)}
     if input_shape is None:
         seen: dict[Record | None, Sequence[int]] = {
             e._record: e._record.last_shape() for e in layers
@@ -113,18 +113,22 @@ def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
 
     The places that `add_dropblock` takes with this `recipe` are marked with a star and their stage.
     """
-    chosen, survey = recipes.recipe_named(recipe), Survey(modules.block_or_symbol(model))
-    marks, part = {}, "level" if recipe == "neck" else "stage"
+    survey, marks = Survey(modules.block_or_symbol(model)), {}
     notes: list[str] = []
     try:
+        chosen = recipes.recipe_for(survey, recipe)
         groups = chosen.places(survey, None, None)
         notes += filter(None, [chosen.gap(survey, groups)])
         for number, places in groups.items():
             marks.update(
-                {place.name: f"* {part} {number}" for place in places if place.can_be_reached}
+                {
+                    place.name: f"* {chosen.part} {number}"
+                    for place in places
+                    if place.can_be_reached
+                }
             )
     except ValueError as error:
-        if recipe:
+        if recipe is not None:
             raise
         notes.append(f"no default: {error}")
     rows = [["place", "name", "kind", recipe or "default"]]

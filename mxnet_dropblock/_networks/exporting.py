@@ -8,11 +8,11 @@ from typing import Any
 
 import mxnet as mx
 
-from .._graph.stripping import strip_dropblock
+from .._passes.stripping import strip_dropblock
 from .._runtime import checks
 
 
-def needed_by(symbol: Any, parameters: dict[str, Any]) -> dict[str, Any]:
+def _needed_by(symbol: Any, parameters: dict[str, Any]) -> dict[str, Any]:
     names = set(symbol.list_inputs())
     return {key: array for key, array in parameters.items() if key.split(":", 1)[-1] in names}
 
@@ -39,7 +39,7 @@ def export_without_dropblock(
     with tempfile.TemporaryDirectory() as folder:
         net.export(f"{folder}/net")
         symbol = strip_dropblock(mx.sym.load(f"{folder}/net-symbol.json"))
-        parameters = needed_by(symbol, dict(mx.nd.load(f"{folder}/net-0000.params")))
+        parameters = _needed_by(symbol, dict(mx.nd.load(f"{folder}/net-0000.params")))
     files = f"{prefix}-symbol.json", f"{prefix}-{epoch:04d}.params"
     symbol.save(files[0])
     mx.nd.save(files[1], parameters)

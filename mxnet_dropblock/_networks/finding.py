@@ -8,10 +8,10 @@ import mxnet as mx
 
 from .._gluon import blocks, hosts, symbol_blocks, tracing
 from .._gluon.layer import DropBlock
-from .._graph import following
+from .._graph import records
 from .._graph.graph import Graph
-from .._runtime import records
-from .._runtime.records import Record
+from .._graph.records import Record
+from .._passes import following
 from . import modules
 
 
@@ -26,7 +26,7 @@ def _places_in_graph(path: str, symbol: Any) -> Iterator[LayerPath]:
         yield LayerPath(f"{path}[{index}]", record, True)
 
 
-def places_in(model: Any) -> list[LayerPath]:
+def layer_paths(model: Any) -> list[LayerPath]:
     """Each layer that is a child, or in a SymbolBlock's or a Symbol's graph, once."""
     model = modules.block_or_symbol(model, "net")
     if isinstance(model, mx.sym.Symbol):
@@ -91,10 +91,10 @@ def dropblock_layers(model: Any) -> list[DropBlock]:
     """
     if isinstance(modules.block_or_symbol(model), mx.sym.Symbol):
         _make_operators_layers(model)
-        return [DropBlock._of(place.record) for place in places_in(model)]
+        return [DropBlock._of(place.record) for place in layer_paths(model)]
     hosts.restore_layers(model)
     for _, block in blocks.walk(model):
         if isinstance(block, mx.gluon.SymbolBlock):
             symbol_blocks.read_rates(block)
-    found = [*_in_graph_order(model), *(place.record for place in places_in(model))]
+    found = [*_in_graph_order(model), *(place.record for place in layer_paths(model))]
     return list(map(DropBlock._of, dict.fromkeys(found)))

@@ -10,8 +10,8 @@ from typing import Any, Iterator, NamedTuple
 import mxnet as mx
 from mxnet.gluon import nn
 
+from .._analysis.anatomy import Edge
 from .._gluon import blocks, splicing
-from .._graph.anatomy import Edge
 from .._graph.graph import Node, Output
 from .._runtime import checks
 from .._runtime.library import warn

@@ -10,11 +10,11 @@ from typing import Any, Iterable, NamedTuple
 
 import mxnet as mx
 
+from .._analysis.anatomy import Edge
+from .._analysis.maps import FeatureMap
+from .._analysis.units import Unit
 from .._gluon import shortcuts, splicing
-from .._graph.anatomy import Edge
 from .._graph.graph import Node, Output
-from .._graph.maps import FeatureMap
-from .._graph.units import Unit
 from .surveying import Call, Survey
 
 Way = Any  # a functools.partial that takes a layer, joins it to a block, and returns a splice
@@ -39,7 +39,6 @@ class Place:
     spot: Spot | None = None
     block: Any = None  # the one that the layer goes behind
     is_shortcut: bool = False  # whether it is on a shortcut that no block or node of its own gives
-    is_on_shortcut: bool = False  # that, or behind a shortcut's projection
     node: Node | None = None  # the one in the survey's graph whose output is dropped
     stage: int | None = None  # for a recipe's place: the number of its stage or level
 

@@ -1,18 +1,25 @@
-"""The recipes: places and settings that go by a name. A released one never changes."""
+"""The recipes: places and settings that go by a name."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Dict, List
 
+from .._analysis.maps import is_convolution, numbers
 from .._graph.graph import Node
-from .._graph.maps import is_convolution, numbers
+from .._rates.adaptive import AdaptiveSchedule
+from .._rates.schedules import FiniteSchedule
 from .._runtime import checks
-from . import defaults
+from . import recipe_places
 from .places import Place
 from .surveying import Survey
 
 Groups = Dict[int, List[Place]]  # by the number of the stage, or of the neck's level
+
+# The constants of 'auto'. docs/accuracy.md has the runs that they rest on.
+_ADAPTIVE_P = 0.3  # room for an AdaptiveSchedule
+_GENTLE_P = 0.1  # with no evidence, for a long run of a wide net
+_LONG_RUN, _WIDE = 40_000, 256  # steps, and channels
 
 
 def _quarter_before_the_last(groups: list[list[Place]]) -> list[float]:
@@ -28,27 +35,36 @@ def _rising_with_depth(groups: list[list[Place]]) -> list[float]:
     return [index / (count - 1) for index in range(count)] if count > 1 else [1]
 
 
-def _rate_for_the_run(survey: Survey, ramp: Any) -> float:
-    """A narrow net or a short run underfits, and a high rate then harms. See docs/accuracy.md."""
-    if ramp is None or checks.integer("ramp", ramp) == 0:
-        return 0.05  # the run's length is unknown
+def _gentle_p(survey: Survey, steps: int) -> float:
+    """A narrow net or a short run tends to underfit, and a high rate then harms it."""
     convolutions = filter(is_convolution, survey.anatomy.maps)
-    width = max((n for node in convolutions for n in numbers(node, "num_filter")), default=256)
-    share = min(ramp * min(width, 256) / 2e6, 1)
-    # Squared, since even a rate of 0.01 harmed a fine-tuning of 585 steps.
-    return max(round(0.1 * share**2, 3), 0.001)
+    width = max((n for node in convolutions for n in numbers(node, "num_filter")), default=_WIDE)
+    share = min(steps / _LONG_RUN, 1) * min(width / _WIDE, 1) ** 2
+    return max(round(_GENTLE_P * share, 4), 0.001)
+
+
+def _rate_of_auto(survey: Survey, ramp: Any, schedule: Any) -> dict[str, Any]:
+    """For a call that gives no rate of its own."""
+    if isinstance(schedule, AdaptiveSchedule):
+        return {"p": _ADAPTIVE_P}
+    if ramp is None and schedule is None:
+        return {"p": _gentle_p(survey, _LONG_RUN), "ramp": _LONG_RUN}
+    steps = (
+        schedule._end if isinstance(schedule, FiniteSchedule) else checks.integer("ramp", ramp or 0)
+    )
+    return {"p": _gentle_p(survey, steps or _LONG_RUN // 2)}  # 0 tells nothing of the run's length
 
 
 @dataclass(frozen=True)
 class Recipe:
+    name: str
     find_places: Callable[[Survey, Any, bool], Groups]  # given stages= and shortcuts=
     shares: Callable[[list[list[Place]]], list[float]]  # of p, at each place
     find_missed: Callable[[Survey, list[int]], list[Node]] = lambda survey, stages: []
     shortcuts: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # where the caller gives none
-    find_rate: Callable[[Survey, Any], float] | None = None  # given ramp=, where there is no p
     drops_samples: bool = False
-    needs_rising_rate: bool = False
+    part: str = "stage"  # what its places are grouped by
 
     def places(self, survey: Survey, stages: Any, shortcuts: bool | None) -> Groups:
         groups = self.find_places(
@@ -71,21 +87,31 @@ class Recipe:
         )
 
 
-_PAPER = Recipe(
-    defaults.default_places, _quarter_before_the_last, defaults.missed_by_default, shortcuts=True
+_IN_BACKBONE = (
+    recipe_places.backbone_places,
+    _quarter_before_the_last,
+    recipe_places.missed_in_backbone,
 )
-RECIPES = {
-    "auto": replace(_PAPER, shortcuts=False, find_rate=_rate_for_the_run, needs_rising_rate=True),
-    "paper": _PAPER,
-    "neck": Recipe(defaults.neck_places, _everywhere_alike, settings={"block_size": 3}),
-    "stochastic-depth": Recipe(
-        defaults.branch_ends,
+_RECIPES = [
+    Recipe("auto", *_IN_BACKBONE),
+    Recipe("paper", *_IN_BACKBONE, shortcuts=True),
+    Recipe(
+        "neck",
+        recipe_places.neck_places,
+        _everywhere_alike,
+        settings={"block_size": 3},
+        part="level",
+    ),
+    Recipe(
+        "stochastic-depth",
+        recipe_places.branch_ends,
         _rising_with_depth,
-        defaults.missed_branches,
+        recipe_places.missed_branches,
         settings={"normalize": "expected"},
         drops_samples=True,
     ),
-}
+]
+RECIPES = {recipe.name: recipe for recipe in _RECIPES}
 # A caller who gives one of a group gets none of the recipe's settings from that group.
 _ALTERNATIVES = [("p", "keep_prob", "count"), ("block_size", "block_fraction")]
 
@@ -93,13 +119,26 @@ _ALTERNATIVES = [("p", "keep_prob", "count"), ("block_size", "block_fraction")]
 def recipe_named(name: Any) -> Recipe:
     if name is not None and not (isinstance(name, str) and name in RECIPES):
         raise checks.refusal("recipe", f"one of {', '.join(map(repr, RECIPES))}", name)
-    return RECIPES[name or "paper"]
+    return RECIPES[name or "auto"]
+
+
+def recipe_for(
+    survey: Survey, name: Any, stages: Any = None, shortcuts: Any = None, after: Any = None
+) -> Recipe:
+    """`stages` and `shortcuts` speak of the backbone, so they keep 'auto' out of a neck."""
+    if after is not None and name is None:
+        return RECIPES["paper"]  # whose settings are the layer's own
+    recipe, is_free = recipe_named(name), stages is None and after is None and not shortcuts
+    if recipe.name == "auto" and is_free and recipe_places.is_detector(survey):
+        return replace(RECIPES["neck"], name="auto")
+    return recipe
 
 
 def with_settings_of(recipe: Recipe, survey: Survey, arguments: dict[str, Any]) -> dict[str, Any]:
     """The caller's arguments, and the recipe's for the rest."""
     given = {name for name, value in arguments.items() if checks.is_given(value)}
     given.update(*(group for group in _ALTERNATIVES if not given.isdisjoint(group)))
-    rate = {"p": recipe.find_rate(survey, arguments["ramp"])} if recipe.find_rate else {}
-    settings = {**recipe.settings, **rate}
-    return {**arguments, **{k: value for k, value in settings.items() if k not in given}}
+    settings = {name: value for name, value in recipe.settings.items() if name not in given}
+    if recipe.name == "auto" and "p" not in given:
+        settings.update(_rate_of_auto(survey, arguments["ramp"], arguments["schedule"]))
+    return {**arguments, **settings}

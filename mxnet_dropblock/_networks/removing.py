@@ -8,14 +8,9 @@ import mxnet as mx
 
 from .._gluon import blocks, hosts, splicing
 from .._gluon.layer import DropBlock
-from .._graph import stripping
+from .._graph import records
 from .._graph.graph import Graph
-from .._runtime import records
-from . import resnets
-
-
-def _is_added(layer: Any) -> bool:
-    return isinstance(layer, DropBlock) and layer._record.is_added
+from .._passes import stripping
 
 
 def _remove_from_graph(block: Any) -> list[DropBlock]:
@@ -35,15 +30,9 @@ def remove_dropblock(net: Any) -> list[DropBlock]:
     """
     removed = []
     for _, block in list(blocks.walk(net)):
-        children = block._children
         for splice in reversed(splicing.splices_of(block)):
             splice.undo()
             removed.append(splice.layer)
-        if _is_added(children.get("downsample")):
-            removed.append(resnets.remove_projection(block))
-        # In a pickle of the first release, a layer behind a container is its last child.
-        if _is_added(children.get(splicing.KEY)) and splicing.KEY not in vars(block):
-            removed.append(children.pop(splicing.KEY))
         if isinstance(block, mx.gluon.SymbolBlock):
             removed += _remove_from_graph(block)
         hosts.forget(block)

@@ -7,9 +7,9 @@ from typing import Any
 
 import mxnet as mx
 
-from .._graph import stripping
+from .._analysis.maps import find_images, is_convolution, numbers
 from .._graph.graph import Graph, Output
-from .._graph.maps import find_images, is_convolution, numbers
+from .._passes import stripping
 from .._runtime import checks, symbols
 from .surveying import Survey
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import itertools
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator
 
 import mxnet as mx
+from mxnet.gluon import nn
 
+from .._analysis.anatomy import Anatomy
 from .._gluon import blocks, tracing
-from .._graph import portable_form
-from .._graph.anatomy import Anatomy
 from .._graph.graph import Graph, Node, Output
-
-_CALL, _ORIGIN = "__dropblock_call__", "__dropblock_origin__"
+from .._portable import form as portable_form
 
 
 @dataclass(eq=False)
@@ -25,6 +24,7 @@ class Call:
     parent: Call | None
     inputs: list[Any]  # None for an argument that is not one tensor
     outputs: list[Any] = field(default_factory=list)
+    given: list[Any] = field(default_factory=list)  # all its arguments' tensors, also nested ones
     returns_one: bool = False  # a tensor, and not a list of one
 
 
@@ -64,8 +64,27 @@ def _ways_to_call(block: Any) -> Iterator[tuple[bool, Callable[[], list[Any]]]]:
             yield training, functools.partial(tracing.arguments_by_signature, block, with_optional)
 
 
+def _kind_of_units(block: Any) -> Any:
+    """The one class of a container's children, if they are made of blocks. Otherwise the block."""
+    is_container = isinstance(block, (nn.Sequential, nn.HybridSequential))
+    kinds = {type(each) if each._children else None for each in block} if is_container else set()
+    return kinds.pop() or block if len(kinds) == 1 else block
+
+
+def _chains_in(block: Any) -> Iterator[list[Any]]:
+    """Its children. Three containers or more of like units, in a row, are a backbone's stages."""
+    for _, group in itertools.groupby(
+        (each for _, each in blocks.children_of(block)), _kind_of_units
+    ):
+        alike = list(group)
+        yield from [alike] if len(alike) > 2 else ([each] for each in alike)
+
+
 class Survey:
-    """Where a net cannot run on symbols, its largest parts that can are laid side by side."""
+    """Where a net cannot run on symbols, its largest parts that can are laid side by side.
+
+    It marks no node, since MXNet hands a node's attributes to its operator, which may refuse them.
+    """
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -73,13 +92,16 @@ class Survey:
         self.failure: str | None = None  # why the model could not be traced as a whole
         self.is_training = True
         self.paths: dict[Any, str] = {}
-        self._numbered: list[Call] = []
-        self._holders: list[Any] = []
+        self._events: list[tuple[Call, bool]] = []  # each call's start, and its return
+        self._makers: dict[Node, Call | None] = {}
+        self._origins: dict[Node, tuple[Any, int]] = {}
         if isinstance(model, mx.sym.Symbol):
-            self.graph = _simplified(self._marked_graph(model))
+            graph = Graph.of(model)
+            self._origins = {node: (model, index) for index, node in enumerate(graph.nodes())}
+            self.graph = _simplified(graph)
         else:
             self.paths = {block: path for path, block in blocks.walk(model)}
-            self.graph = self._graph_of(self._trace_parts(model))
+            self.graph = self._graph_of(self._trace_parts([model]))
 
     @functools.cached_property
     def anatomy(self) -> Anatomy:
@@ -94,14 +116,11 @@ class Survey:
 
     def call_of(self, node: Node) -> Call | None:
         """The innermost call that made a node, unless that is a SymbolBlock's."""
-        return self._numbered[int(node.attrs[_CALL])] if _CALL in node.attrs else None
+        return None if self.origin_of(node) else self._makers.get(node)
 
     def origin_of(self, node: Node) -> tuple[Any, int] | None:
         """The Symbol or SymbolBlock that holds a node, and its index in that one's graph."""
-        if _ORIGIN not in node.attrs or node.is_variable:
-            return None
-        holder, index = map(int, node.attrs[_ORIGIN].split())
-        return self._holders[holder], index
+        return None if node.is_variable else self._origins.get(node)
 
     def path_of(self, node: Node) -> str | None:
         """That of the block whose own code or graph holds a node."""
@@ -114,18 +133,11 @@ class Survey:
         """As ``after=`` takes it: its block's path, or in a graph its own name."""
         return (not self.origin_of(node) and self.path_of(node)) or node.name
 
-    def _marked_graph(self, holder: Any) -> Graph:
-        graph = Graph.of(symbol_of(holder))
-        for index, node in enumerate(graph.nodes()):
-            node.attrs[_ORIGIN] = f"{len(self._holders)} {index}"
-        self._holders.append(holder)
-        return graph
-
-    def _trace_parts(self, block: Any) -> list[Any]:
+    def _trace_parts(self, chain: list[Any]) -> list[Any]:
         errors = []
-        for training, make_arguments in _ways_to_call(block):
+        for training, make_arguments in _ways_to_call(chain[0]):
             try:
-                outputs = self._trace(block, training, make_arguments())
+                outputs = self._trace(chain, training, make_arguments())
             except Exception as error:  # each block that needs arrays fails in its own way
                 errors.append(error)
             else:
@@ -133,49 +145,78 @@ class Survey:
                 return outputs
         plainest = errors[-2]  # in prediction, and without the optional arguments
         self.failure = self.failure or f"{type(plainest).__name__}: {plainest}".splitlines()[0]
-        children = (child for _, child in blocks.children_of(block))
-        return [tensor for child in children for tensor in self._trace_parts(child)]
+        parts = _chains_in(chain[0]) if len(chain) == 1 else ([each] for each in chain)
+        return [tensor for part in parts for tensor in self._trace_parts(part)]
 
-    def _trace(self, root: Any, training: bool, arguments: list[Any]) -> list[Any]:
-        running: list[tuple[Call, Any]] = []
-        returned: list[Call] = []
+    def _trace(self, chain: list[Any], training: bool, arguments: list[Any]) -> list[Any]:
+        running: list[Call] = []
+        events: list[tuple[Call, bool]] = []
 
         def enter(block: Any, args: tuple[Any, ...]) -> None:
             inputs = [each.as_nd_ndarray() if _is_tensor(each) else None for each in args]
-            scope = mx.AttrScope(**{_CALL: str(len(self._numbered))}).__enter__()
-            self._numbered.append(Call(block, running[-1][0] if running else None, inputs))
-            running.append((self._numbered[-1], scope))
+            parent = running[-1] if running else None
+            running.append(Call(block, parent, inputs, given=_tensors_in(args)))
+            events.append((running[-1], False))
 
         def leave(block: Any, args: tuple[Any, ...], output: Any) -> None:
-            call, scope = running.pop()
-            scope.__exit__(None, None, None)
+            call = running.pop()
             call.outputs, call.returns_one = _tensors_in(output), _is_tensor(output)
-            returned.append(call)
+            events.append((call, True))
 
-        with contextlib.ExitStack() as stack:
-            for manager in (
-                tracing.leaving_no_mark(root),
-                mx.autograd.pause(training),
-                mx.AttrScope(),
-            ):
-                stack.enter_context(manager)
-            for _, block in blocks.walk(root):
-                block.register_forward_pre_hook(enter)
-                block.register_forward_hook(leave)
-                if isinstance(block, mx.gluon.SymbolBlock):
-                    marked = self._marked_graph(block).to_symbol()
-                    block._cached_graph = block._cached_graph[0], marked
-            outputs = _tensors_in(root(*arguments))
+        for root in chain:
+            with tracing.leaving_no_mark(root, is_rough=True), mx.autograd.pause(training):
+                for _, block in blocks.walk(root):
+                    block.register_forward_pre_hook(enter)
+                    block.register_forward_hook(leave)
+                arguments = [root(*arguments)]
+        outputs = _tensors_in(arguments)
         if not outputs:
             raise TypeError("it returns no symbol")
-        self.calls += returned
+        self._events += events
+        self.calls += [call for call, has_returned in events if has_returned]
         return outputs
 
     def _graph_of(self, outputs: list[Any]) -> Graph:
         """Names need not be unique, so the calls' tensors are found by making them outputs too."""
-        lists = [outputs, *(each for call in self.calls for each in (call.inputs, call.outputs))]
+        lists = [outputs, *(each for c in self.calls for each in (c.inputs, c.outputs, c.given))]
         symbols = [each for tensors in lists for each in tensors if each is not None]
-        heads = iter(_simplified(Graph.of(mx.sym.Group(symbols))).heads if symbols else ())
-        for tensors in lists:
-            tensors[:] = [None if each is None else next(heads) for each in tensors]
+        whole = Graph.of(mx.sym.Group(symbols)) if symbols else Graph([])
+
+        def share_out_heads() -> None:
+            heads = iter(whole.heads)
+            for tensors in lists:
+                tensors[:] = [None if each is None else next(heads) for each in tensors]
+
+        share_out_heads()
+        for call, has_returned in self._events:
+            self._attribute(call, has_returned)
+        _simplified(whole)
+        share_out_heads()
         return Graph(outputs)
+
+    def _attribute(self, call: Call, has_returned: bool) -> None:
+        """Its parent made what is new in its arguments. It made what is new when it returns."""
+        pending = [each.node for each in (call.outputs if has_returned else call.given)]
+        new = []
+        while pending:
+            node = pending.pop()
+            if node not in self._makers:
+                self._makers[node] = call if has_returned else call.parent
+                new.append(node)
+                pending += [each.node for each in node.inputs]
+        if has_returned and isinstance(call.block, mx.gluon.SymbolBlock):
+            self._find_origins(call, new)
+
+    def _find_origins(self, call: Call, made: list[Node]) -> None:
+        """A SymbolBlock's call copies its graph, so the two can be walked in step."""
+        graph, pending = Graph.of(symbol_of(call.block)), []
+        indices = {node: index for index, node in enumerate(graph.nodes())}
+        for at, (head, *_) in enumerate(graph.heads):
+            # A subclass may compute more from the graph's outputs.
+            nodes = [*(each.node for each in call.outputs[at : at + 1]), *made]
+            pending += [(n, head) for n in nodes if (n.op, n.name) == (head.op, head.name)][:1]
+        while pending:
+            copy, node = pending.pop()
+            if not node.is_variable and copy not in self._origins:
+                self._origins[copy] = call.block, indices[node]
+                pending += [(a.node, b.node) for a, b in zip(copy.inputs, node.inputs)]

@@ -9,11 +9,11 @@ from typing import Any
 
 import mxnet as mx
 
-from .._runtime import checks, symbols
+from .._graph.records import Record
+from .._portable import operators as portable
+from .._runtime import checks, registry, symbols
 from .._runtime.library import WHY_PORTABLE, warn
-from .._runtime.records import Record
 from .._runtime.schemas import DROPBLOCK, PUBLIC
-from . import portable, registry
 
 DEFAULT_P = checks.Default(DROPBLOCK.value({}, "p"))
 DEFAULT_BLOCK_SIZE = checks.DefaultSize(DROPBLOCK.value({}, "block_size"))
@@ -56,7 +56,7 @@ def read_arguments(attributes: dict[str, Any]) -> dict[str, Any]:
     values = {name: DROPBLOCK.value(attributes, name) for name in _LAYER_ARGUMENTS}
     if values["block_fraction"]:
         del values["block_size"]
-    if values["edges"] == "inside":  # so a graph that needs no more opens in the first release
+    if values["edges"] == "inside":  # the default, which written graphs leave out
         del values["edges"]
     return {name: value for name, value in values.items() if value is not None}
 
@@ -91,7 +91,7 @@ def rate_attribute(p: Any, keep_prob: Any, count: Any) -> dict[str, Any]:
     if count is not None:
         return {"count": count}
     rate = checks.rate(p, keep_prob)
-    # A high p would earn the warning about the earlier operator.
+    # A high p would earn the warning that it is not the fraction kept.
     return {"p": rate} if rate <= 0.5 else {"keep_prob": 1 - rate}
 
 

@@ -1,101 +1,83 @@
-"""Patches that lead a ramp to its optimizer, and notice a schedule that is never stepped.
-
-They are installed by the first layer that has a ramp or a schedule.
-"""
+"""Wrappers that learn what trains a net, on which contexts and workers, and when it steps."""
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 from typing import Any
 
-from mxnet.executor import Executor
-from mxnet.gluon import Trainer
-from mxnet.module import BaseModule, Module
+import mxnet as mx
+from mxnet.base import _as_list
 
-from .._gluon import calls, ramps, schedules, trainers
-from .._graph.sources import GraphLayers
-from .._runtime.library import warn
-from .._runtime.needs import RISING_RATE
-from .wrapping import Function, wraps
-
-_first_epoch = contextvars.ContextVar("first_epoch", default=0)  # of the running Module.fit
+from .._gluon import hosts, trainers
+from .._graph import records
+from .._networks import finding
+from .._rates import clocks
+from .._runtime.workers import process
 
 
-def _after_update(optimizer: Any, kvstore: Any, is_on_kvstore: bool) -> None:
-    if is_on_kvstore and "dist" in kvstore.type:
-        ramps.count_update_on_servers(optimizer)
-    schedules.note_update()
+def collect_parameters(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """A net passes here before it trains, which is the moment to give it back its layers."""
+    hosts.restore_layers(self)
+    parameters = original(self, *args, **kwargs)
+    trainers.note_net(self, parameters)
+    return parameters
 
 
-@wraps(Trainer, "_update", when=RISING_RATE)
-def _update_trainer(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-    """Count the steps that the optimizer does not count itself."""
+def place_parameters(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
+    """Gluon tells its contexts only to parameters. A net with none has just the argument."""
     original(self, *args, **kwargs)
-    _after_update(self._optimizer, self._kvstore, self._update_on_kvstore)
+    for record in trainers.layers_beside(self):
+        given = inspect.signature(original).bind(self, *args, **kwargs).arguments.get("ctx")
+        ctx = next((each.list_ctx() for each in self.values()), given)
+        record.number_replicas_by([ctx] if isinstance(ctx, mx.Context) else ctx or [])
 
 
-@wraps(Module, "update", when=RISING_RATE)
-def _update_module(original: Function, self: Any) -> None:
-    """Count the steps that the optimizer does not count itself."""
-    original(self)
-    _after_update(self._optimizer, self._kvstore, self._update_on_kvstore)
-
-
-def _lead_ramps(module: Any) -> list[int]:
-    """Make the ramps in a Module's graph follow its optimizer, and return their lengths."""
-    rising = [
-        record
-        for record in GraphLayers.of(module._exec_group.execs[0]).records
-        if record.settings.ramp
-    ]
-    count = ramps.count_of(module._optimizer)
-    for record in rising:
-        ramps.follow(record, count)
-        trainers.settle(record)
-    return [record.settings.ramp or 0 for record in rising]
-
-
-@wraps(Module, "init_optimizer", when=RISING_RATE)
-def _init_optimizer(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-    """A Symbol does not know what trains it."""
+def make_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    lengths, epoch = _lead_ramps(self), _first_epoch.get()
-    if lengths and epoch > 0 and ramps.count_of(self._optimizer).updates() == 0:
-        warn(
-            f"fit begins at epoch {epoch}, but its optimizer has counted no updates, so DropBlock "
-            f"with ramp={lengths[0]} rises from 0 again. To carry on, put begin_num_update into "
-            f"optimizer_params: {epoch} times the batches in an epoch"
-        )
+    trainers.introduce(self)
+    process.see_trainer(self)
+    if records.exist():
+        process.update()  # some launchers name the rank only after our import
+        process.join_early()
 
 
-@wraps(Module, "forward", when=RISING_RATE)
-def _run_module(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-    """A new bucket borrows its optimizer, and two Modules may take turns with one Symbol."""
-    if self.binded and self.optimizer_initialized:
-        _lead_ramps(self)
+def step_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
+    with clocks.clock_of(self).stepping():
+        original(self, *args, **kwargs)
+
+
+def run_module(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
+    """At each call, since a new bucket borrows its optimizer and a ramp can be assigned."""
+    trainers.introduce_module(self)
     original(self, *args, **kwargs)
 
 
-@wraps(BaseModule, "fit", when=RISING_RATE)
-def _fit(original: Function, *args: Any, **kwargs: Any) -> None:
-    """Only `fit` knows that a run is being resumed."""
-    given = inspect.signature(original).bind(*args, **kwargs).arguments
-    token = _first_epoch.set(given.get("begin_epoch", 0))
-    try:
-        original(*args, **kwargs)
-    finally:
-        _first_epoch.reset(token)
+def step_module(original: Any, /, self: Any) -> Any:
+    if not self.optimizer_initialized:
+        return original(self)  # which refuses
+    with clocks.clock_of(self._optimizer).stepping():
+        return original(self)
 
 
-@wraps(Executor, "forward", when=RISING_RATE)
-def _run_executor(original: Function, self: Any, is_train: bool = False, **kwargs: Any) -> Any:
-    """Give the call its own step's rate. `running.CachedOp` does the same for Gluon."""
-    layers = GraphLayers.of(self)
-    return calls.run(
-        lambda: original(self, is_train, **kwargs),
-        layers.records,
-        bool(is_train),
-        self._ctx,
-        lambda: layers.data_among([*self.arg_dict.items(), *self.aux_dict.items()]),
-    )
+def fit(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
+    """An epoch's length is known only at its end."""
+    given = inspect.signature(original).bind(self, *args, **kwargs)
+    first, batches = given.arguments.get("begin_epoch", 0), [0]
+
+    def count(batch: Any) -> None:
+        batches[0] = batch.nbatch + 1
+
+    def catch_up(epoch: int, *_: Any) -> None:
+        for _path, record, _in_graph in finding.layer_paths(self) if epoch == first else ():
+            if record.settings.ramp:
+                record.settings.schedule.allow_for(first * batches[0], counted=batches[0])
+
+    if first > 0 and records.exist():
+        for name, ours in (("batch_end_callback", count), ("epoch_end_callback", catch_up)):
+            given.arguments[name] = [ours, *_as_list(given.arguments.get(name) or [])]
+    original(*given.args, **given.kwargs)
+
+
+def make_kvstore(original: Any, /, self: Any, handle: Any) -> None:
+    original(self, handle)
+    process.see_kvstore(self)

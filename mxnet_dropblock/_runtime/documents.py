@@ -6,11 +6,11 @@ from typing import Any
 
 from . import checks
 
-_VERSION = 1
+_VERSIONS = {"net": 2, "stream": 1}
 
 
 def make(kind: str, **fields: Any) -> dict[str, Any]:
-    return {"format": f"mxnet_dropblock.{kind}", "version": _VERSION, **fields}
+    return {"format": f"mxnet_dropblock.{kind}", "version": _VERSIONS[kind], **fields}
 
 
 def fields_of(name: str, value: Any, *keys: str) -> list[Any]:

@@ -78,4 +78,5 @@ class Schema:
 
 SCHEMAS = {each[0]: Schema(each) for each in json.loads(native.DropblockSchemas(), strict=False)}
 PUBLIC = [name for name in SCHEMAS if not name.startswith("_")]
+PORTABLE_PREFIX = "_portable_"  # of each operator's name on the portable path
 DROPBLOCK = SCHEMAS["GPUDropblock"]  # the layer's operator

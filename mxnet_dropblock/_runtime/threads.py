@@ -8,29 +8,40 @@ how many threads have used that context since.
 from __future__ import annotations
 
 import collections
+import inspect
+import os
 import threading
 from typing import Any
 
 from .library import native
-from .records import key_of, lock
+
+lock = threading.RLock()  # for all of the package's shared state
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 _this = threading.local()
 _main_seed = 0
 _threads_so_far: collections.Counter[int] = collections.Counter()  # by context
 
 
+def key_of(ctx: Any) -> int:
+    """As ``KeyOf`` in src/ops/records.h."""
+    return int(2 * ctx.device_id + (ctx.device_type == "gpu"))
+
+
 def is_callback() -> bool:
     """Whether MXNet started this thread, to run a CustomOp or a Function's backward."""
-    return isinstance(threading.current_thread(), threading._DummyThread)
+    if not isinstance(threading.current_thread(), threading._DummyThread):
+        return False
+    # Other libraries start such threads too, but MXNet's begin in its own code.
+    frame: Any = inspect.currentframe()
+    while frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") in ("mxnet.operator", "mxnet.autograd")
 
 
 def _identify(salt: int) -> None:
     _this.is_known = True
     native.DropblockSetThreadIdentity(salt, is_callback())
-
-
-def leave_unsalted() -> None:
-    _identify(0)
 
 
 def note_seed(seed: int) -> None:
@@ -39,7 +50,7 @@ def note_seed(seed: int) -> None:
         with lock:
             _main_seed = seed % 2**32
             _threads_so_far.clear()
-    leave_unsalted()
+    _identify(0)
 
 
 def enter(ctx: Any) -> None:
@@ -47,7 +58,7 @@ def enter(ctx: Any) -> None:
     if hasattr(_this, "is_known"):
         return
     if threading.current_thread() is threading.main_thread():
-        leave_unsalted()
+        _identify(0)
         return
     with lock:
         _threads_so_far[key_of(ctx)] += 1

@@ -1,7 +1,7 @@
 // dropblock(lhs) + dropblock(rhs) in one pass, with an activation on one input or on the sum. All
 // but one DropBlock may be missing.
 //
-// It is private: mxnet_dropblock/_graph/fusing.py puts it into the graph that is about to run. A
+// It is private: mxnet_dropblock/_passes/fusing.py puts it into the graph that is about to run. A
 // term's DropBlock has GPUDropblock's attributes, behind "lhs." or "rhs.".
 #include <algorithm>
 

@@ -17,7 +17,7 @@ using ContextKey = uint64_t;
 inline ContextKey KeyOf(bool gpu, uint32_t device) { return 2 * uint64_t{device} + gpu; }
 
 // What the package must wait for before it makes a change, from the least to the most.
-// mxnet_dropblock/_runtime/records.py has the same numbers.
+// mxnet_dropblock/_portable/ordering.py has the same numbers.
 enum class Wait { kForNothing, kForNotedCalls, kForEverything };
 
 // Calls that run in the order in which they were made.

@@ -10,7 +10,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from mxnet_dropblock import DropBlockStates, load_state, save_state
-from mxnet_dropblock._networks import resuming
+from mxnet_dropblock._checkpoints import states
 from mxnet_dropblock._runtime import checks, documents
 
 from support.helpers import GOLDEN
@@ -59,13 +59,14 @@ def one_input(data):
         try:
             restore()
             expected = json.loads(content)
+            expected["version"] = current()["version"]  # an earlier one is upgraded
         except ValueError:
             pass
         assert current() == expected
 
 
 if __name__ == "__main__":
-    for function in (resuming._check, documents.read, documents.fields_of, checks.integer, spoil):
+    for function in (states._check, documents.read, documents.fields_of, checks.integer, spoil):
         atheris.instrument_func(function)
     atheris.Setup(sys.argv, one_input)
     atheris.Fuzz()

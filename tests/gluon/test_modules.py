@@ -1,7 +1,5 @@
 """A layer that is called on a Symbol serves a Module as Dropout does."""
 
-import pickle
-
 from mxnet_dropblock import DropBlock, dropblock_layers, insert_dropblock, load_state, save_state
 
 import mxnet as mx
@@ -46,7 +44,7 @@ def test_weights_load_both_ways(ctx):
     plain.set_params(*module.get_params())
 
 
-def test_a_checkpoint_holds_the_rate_of_its_moment_under_a_steady_name(ctx, tmp_path):
+def test_a_checkpoint_holds_the_rate_of_its_moment(ctx, tmp_path):
     layer = DropBlock(0, 3, prefix="drop_")
     first = started(layer(features()), ctx)
     output_of(first, 10)
@@ -77,15 +75,6 @@ def test_layers_with_one_prefix_have_rates_of_their_own():
     module = started(S.Group([DropBlock(p, 3, prefix="drop_")(x) for p in (0.1, 0.4)]))
     output_of(module)
     assert list(map(zeros_in, module.get_outputs())) == about([0.1, 0.4])
-
-
-def test_a_layer_that_offers_its_rate_can_be_pickled():
-    layer = DropBlock(0.25, 3)
-    started(layer(features()))
-    old = pickle.dumps(layer, 0).replace(b"_gluon.rate_input", b"_legacy.offering")
-    assert [each.data().asscalar() for each in pickle.loads(old).collect_params().values()] == [
-        0.25
-    ]
 
 
 @pytest.mark.parametrize(

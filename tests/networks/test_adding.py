@@ -86,7 +86,7 @@ def test_checkpoints_and_predictions_stay(tmp_path, name):
     expected = plain(array(DATA)).asnumpy()
     plain.save_parameters(file)
 
-    layers = add_dropblock(net, 0.2)
+    layers = add_dropblock(net, 0.2, recipe="paper")
     assert [layer.p for layer in layers] == [0.05] * earlier + [0.2] * last
     assert len(places(net)) == len(layers)
     net.load_parameters(file)
@@ -103,7 +103,8 @@ ADD = "elemwise_add"
 @pytest.mark.native
 def test_the_places_in_each_kind_of_unit():
     def in_last_stage(net, **options):
-        add_dropblock(net, stages=[len(net.layer4) + 2 if hasattr(net, "layer4") else 3], **options)
+        last = len(net.layer4) + 2 if hasattr(net, "layer4") else 3
+        add_dropblock(net, stages=[last], recipe="paper", **options)
         return sorted(places(net))
 
     inner, end = ("Activation", "Convolution"), ("BatchNorm", ADD)
@@ -120,7 +121,9 @@ def test_a_v2_identity_drops_the_shortcut_alone(ctx, hybridize):
     net.initialize()
     unit, x = net.features[4][1], array(noise((4, 32, 8, 8)))
     branch = in_training(unit, x) - x.asnumpy()
-    *others, shortcut = add_dropblock(hybridize(net), 0.3, 2, stages=[3], normalize="none", seed=1)
+    *others, shortcut = add_dropblock(
+        hybridize(net), 0.3, 2, stages=[3], normalize="none", seed=1, recipe="paper"
+    )
     for layer in others:
         layer.p = 0
     kept = reference.mask(x.shape, reference.sequence_key(shortcut.seed, 0), p=0.3, block_size=2)
@@ -142,7 +145,10 @@ def test_a_net_that_has_already_run(ctx, hybridize, version):
 def test_stages_rates_and_seeds_can_be_chosen(tmp_path):
     def rates(*arguments, **options):
         return [
-            layer.p for layer in add_dropblock(small_resnet(1, "BasicBlock"), *arguments, **options)
+            layer.p
+            for layer in add_dropblock(
+                small_resnet(1, "BasicBlock"), *arguments, recipe="paper", **options
+            )
         ]
 
     assert rates(0.4, stages=range(1, 4), shortcuts=False) == [0.1] * 6 + [0.4] * 4
@@ -151,7 +157,7 @@ def test_stages_rates_and_seeds_can_be_chosen(tmp_path):
 
     nets = [small_resnet(2, "BasicBlock") for _ in range(2)]
     for net in nets:
-        layers = add_dropblock(net, seed=7)
+        layers = add_dropblock(net, seed=7, recipe="paper")
         assert [layer.seed for layer in layers] == [reference.sequence_key(7, i) for i in range(12)]
     save_state(nets[0], tmp_path / "state.json")
     load_state(nets[1], tmp_path / "state.json")
@@ -329,9 +335,13 @@ def test_the_layer_of_the_resnest_package_is_replaced_too():
 
 
 @pytest.mark.one_path
-def test_adding_to_a_net_with_gluoncvs_layers_warns():
-    with pytest.warns(UserWarning, match="also has 27 DropBlock layers of GluonCV"):
-        assert len(add_dropblock(from_gluoncv("resnest", "resnest50"))) == 36
+def test_a_net_with_gluoncvs_layers_is_refused_by_default():
+    net = from_gluoncv("resnest", "resnest50")
+    message = "has 27 DropBlock layers of GluonCV.*replace_gluoncv_dropblock"
+    with pytest.raises(ValueError, match=message):
+        add_dropblock(net)
+    with pytest.warns(UserWarning, match=message):
+        assert len(add_dropblock(net, recipe="paper")) == 36
 
 
 def test_two_calls_with_one_seed_make_no_twins_and_their_earlier_state_loads(tmp_path):
@@ -339,9 +349,8 @@ def test_two_calls_with_one_seed_make_no_twins_and_their_earlier_state_loads(tmp
     (first,), (second,) = (add_dropblock(net, after=block, seed=1) for block in net)
     assert first.seed != second.seed
     save_state(net, file)
-    file.write_text(
-        file.read_text().replace(str(second.seed), str(first.seed)).replace("[]", "[3]")
-    )
+    text = file.read_text().replace('"version": 2', '"version": 1')
+    file.write_text(text.replace(str(second.seed), str(first.seed)).replace("[]", "[3]"))
     load_state(net, file)
     assert second._record.progress.next_call() == 3
 

@@ -23,12 +23,12 @@ from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
 
 from support import units
-from support.helpers import array, differentiate, in_training, noise, run_script
+from support.helpers import array, differentiate, gluoncv_module, in_training, noise, run_script
 from support.nets import chain, count_nodes, small_resnet, wrapped
 from support.units import UNITS, Net, convolution, staged
 
 DATA = noise((2, 8, 16, 16))
-SEEDED = {"p": 0.3, "block_size": 2, "seed": 5}
+SEEDED = {"recipe": "paper", "p": 0.3, "block_size": 2, "seed": 5}
 NETS = {
     **{name: lambda make=make: staged(make) for name, make in UNITS.items()},
     "flat": units.flat,
@@ -102,7 +102,7 @@ def test_the_graph_shows_the_places_of_the_first_release(version, unit):
 def test_a_net_that_is_written_for_arrays(ctx, is_hybridized):
     net = initialized(staged(units.Imperative, nn.Sequential))
     net.hybridize(is_hybridized)
-    layers = add_dropblock(net, 0, stages=[3])
+    layers = add_dropblock(net, 0, stages=[3], recipe="paper")
     before = in_training(net, array(DATA))
     assert len(layers) == 3 and type(net[5]) is units.Imperative
     for layer in layers:
@@ -133,7 +133,7 @@ def test_a_layer_that_would_put_an_earlier_one_out_of_the_graph_is_refused():
             return x + self.body(x)
 
     net = Flat()
-    layers, text = add_dropblock(net), repr(net)
+    layers, text = add_dropblock(net, recipe="paper"), repr(net)
     with pytest.raises(ValueError, match="an earlier layer would be left out"):
         add_dropblock(net, after="body")
     assert len(layers) == 3 and repr(net) == text
@@ -142,7 +142,7 @@ def test_a_layer_that_would_put_an_earlier_one_out_of_the_graph_is_refused():
 def test_a_unit_keeps_what_it_assigns_and_a_trace_leaves_nothing():
     net, calls = initialized(staged(UNITS["elemwise_add"])), []
     net[5].register_forward_hook(lambda *_: calls.append(1))
-    add_dropblock(net)
+    add_dropblock(net, recipe="paper")
     assert (net[5].calls, calls) == (1, [])
     net(array(DATA))
     assert (net[5].calls, calls) == (2, [1])
@@ -155,7 +155,7 @@ def test_a_child_that_is_made_on_first_use_gets_its_usual_name():
         return self.late(self.body(x))
 
     net = Net(code, body=units.plain())
-    add_dropblock(net)
+    add_dropblock(net, recipe="paper")
     assert list(net._children) == ["body"]
     net(mx.sym.var("data"))
     assert net.late.name == f"{net.prefix}conv0"
@@ -167,7 +167,7 @@ def test_a_shortcut_that_no_block_reaches_is_named():
 
     net = staged(lambda: Net(code, body=units.branch()))
     with pytest.warns(UserWarning, match=r"\['3:shortcut', '5:shortcut'\] get no DropBlock"):
-        layers = add_dropblock(net)
+        layers = add_dropblock(net, recipe="paper")
     assert len(layers) == 4 and set(dropblock_layers(net)) == set(layers)
 
 
@@ -181,7 +181,7 @@ def test_a_shared_block_gets_one_layer_where_nothing_else_reaches():
         return self.relu(self.b(self.relu(F.pad(self.a(x), "edge", (0,) * 4 + (1,) * 4))))
 
     net = Net(code, relu=nn.Activation("relu"), **{n: convolution(activation=None) for n in "ab"})
-    assert add_dropblock(net) == [net.relu.dropblock]
+    assert add_dropblock(net, recipe="paper") == [net.relu.dropblock]
 
 
 def test_an_output_of_the_net_is_not_dropped_for_its_activations_sake():
@@ -191,7 +191,7 @@ def test_an_output_of_the_net_is_not_dropped_for_its_activations_sake():
 
     net = Net(code, **{name: convolution(activation=None) for name in "ab"})
     with pytest.warns(UserWarning, match=r"\['\w+relu0'\] get no DropBlock"):
-        assert add_dropblock(net) == [net.b[1].dropblock]
+        assert add_dropblock(net, recipe="paper") == [net.b[1].dropblock]
 
 
 def test_layout_and_rank_come_from_the_graph():
@@ -201,7 +201,7 @@ def test_layout_and_rank_come_from_the_graph():
         net, x = chain(kind(4, 3, 2, activation="relu")), noise((2, 3, *shape))
         with pytest.raises(ValueError, match=r"block_size must be suited to .* '0.act', got .2, 2"):
             add_dropblock(net, block_size=(2, 2))
-        add_dropblock(net)
+        add_dropblock(net, recipe="paper")
         in_training(initialized(net, x), array(x))
         assert maps_seen(net) == [seen]
 
@@ -214,8 +214,8 @@ def test_amps_casts_do_not_hide_the_units():
         from support import units
         amp.init()
         for net in (units.flat(), units.staged(units.UNITS["elemwise_add"])):
-            symbol = mxnet_dropblock.insert_dropblock(net(mx.sym.var("data")))
-            mxnet_dropblock.add_dropblock(net)
+            symbol = mxnet_dropblock.insert_dropblock(net(mx.sym.var("data")), recipe="paper")
+            mxnet_dropblock.add_dropblock(net, recipe="paper")
             print("amp_multicast" in symbol.debug_str(), end=" ")
             for model in (symbol, net):
                 print(len(mxnet_dropblock.dropblock_layers(model)), end=" ")
@@ -231,7 +231,7 @@ def test_numpy_mode():
     mx.npx.set_np()
     try:
         net = staged(lambda: Net(code, body=units.branch()))
-        layers = add_dropblock(net, 0.3, 2)
+        layers = add_dropblock(net, 0.3, 2, recipe="paper")
         net.initialize()
         for is_hybridized in (False, True):
             net.hybridize(is_hybridized)
@@ -255,7 +255,7 @@ class WithShapes(gluon.Block):
 
 def test_a_net_that_needs_arrays_is_searched_for_a_backbone():
     net = WithShapes(staged(UNITS["scaled"]), convolution())
-    assert len(add_dropblock(net)) == 6
+    assert len(add_dropblock(net, recipe="paper")) == 6
     in_training(initialized(net), array(DATA))
     assert set(maps_seen(net)) == {"8x8", "4x4"}
     with pytest.raises(ValueError, match=r"does not run on symbols \(AttributeError.*shape"):
@@ -267,26 +267,26 @@ def test_a_net_that_needs_arrays_is_searched_for_a_backbone():
 def test_twin_towers_are_one_backbone_and_others_are_a_choice():
     tower = staged(UNITS["shared ReLU"])
     siamese = Net(lambda self, F, x: self.tower(x) - self.tower(-x), tower=tower)
-    assert len(add_dropblock(siamese)) == 6
+    assert len(add_dropblock(siamese, recipe="paper")) == 6
     both = HybridConcurrent()
     both.add(units.plain(), units.plain())
     with pytest.raises(ValueError, match=r"several backbones, \['0', '1'\]"):
         add_dropblock(both)
-    assert len(add_dropblock(both[1])) == 4
+    assert len(add_dropblock(both[1], recipe="paper")) == 4
 
 
 def test_a_second_call_is_refused():
     for name in ("flat", "plain", "squeezed"):
         net = NETS[name]()
-        add_dropblock(net)
+        add_dropblock(net, recipe="paper")
         with pytest.raises(ValueError, match="already has DropBlock"):
-            add_dropblock(net)
+            add_dropblock(net, recipe="paper")
 
 
 def test_a_resnet_that_is_held_but_run_as_a_graph():
     resnet = small_resnet(1, "BasicBlock")
     net = Net(lambda self, F, x: self.graph(x), resnet=resnet, graph=wrapped(resnet))
-    add_dropblock(initialized(net))
+    add_dropblock(initialized(net), recipe="paper")
     in_training(net, array(DATA))
     assert len(maps_seen(net)) == 12 and "never" not in describe_dropblock(net)
 
@@ -325,7 +325,19 @@ def test_a_quantized_net_is_that_of_the_plain_net():
 
     net = initialized(small_resnet(1, "BasicBlock"))
     *plain, expected = quantized(net)
-    add_dropblock(net)
+    add_dropblock(net, recipe="paper")
     *counts, actual = quantized(net)
     assert counts == plain
     assert_close(actual, expected)
+
+
+def test_a_resnet_whose_normalization_needs_arrays():
+    net = gluoncv_module("model_zoo").get_model("resnet50_v1b_gn")
+    assert [layer.p for layer in add_dropblock(net, 0.2)] == [0.05] * 18 + [0.2] * 9
+
+
+def test_a_net_that_needs_arrays_and_calls_a_resnets_stages_itself():
+    stages = small_resnet(1, "BasicBlock").features[1:4]
+    net = WithShapes(*stages)
+    assert len(add_dropblock(net, 0.2)) == 8
+    assert [len(dropblock_layers(stage)) for stage in stages] == [0, 4, 4]

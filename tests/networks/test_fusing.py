@@ -12,7 +12,7 @@ from mxnet_dropblock import (
     fuse_dropblock,
     strip_dropblock,
 )
-from mxnet_dropblock._graph import fusing
+from mxnet_dropblock._passes import fusing
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
@@ -41,7 +41,7 @@ def operators_run(net, x):
 @pytest.mark.parametrize("version", [1, 2])
 def test_every_layer_of_a_resnet_is_fused(version):
     net = vision.get_resnet(version, 50)
-    assert len(add_dropblock(net)) == 36 and count_nodes(net(DATA)) == (27, 0)
+    assert len(add_dropblock(net, recipe="paper")) == 36 and count_nodes(net(DATA)) == (27, 0)
 
 
 @pytest.mark.parametrize("shortcuts", [True, False])
@@ -131,7 +131,7 @@ def test_a_resnet_under_amp_is_fused_whole():
 
 def test_onednns_own_fusion_comes_first():
     net, x = small_resnet(1, "Bottleneck"), array(IMAGES)
-    add_dropblock(net)
+    add_dropblock(net, recipe="paper")
     net.initialize()
     expected = net(x).asnumpy()
     net.optimize_for(x, backend="MKLDNN")

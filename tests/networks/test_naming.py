@@ -1,7 +1,7 @@
 """after=, and the table of the names that it takes."""
 
 from mxnet_dropblock import DropBlock, add_dropblock, dropblock_layers, dropblock_places
-from mxnet_dropblock._networks.finding import places_in
+from mxnet_dropblock._networks.finding import layer_paths
 
 import mxnet as mx
 import pytest
@@ -20,7 +20,7 @@ def resnet():
 
 
 def paths(net):
-    return [place.path.replace(".dropblock", "") for place in places_in(net)]
+    return [place.path.replace(".dropblock", "") for place in layer_paths(net)]
 
 
 def marked(model):

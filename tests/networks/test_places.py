@@ -14,8 +14,8 @@ from mxnet_dropblock import (
     remove_dropblock,
     save_state,
 )
-from mxnet_dropblock._graph import fusing
 from mxnet_dropblock._graph.graph import Graph
+from mxnet_dropblock._passes import fusing
 
 import mxnet as mx
 import numpy as np
@@ -25,7 +25,7 @@ from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
 from support.helpers import GOLDEN, gluoncv_module, in_training
-from support.nets import small_resnet
+from support.nets import chain, small_resnet, zoo_units_in_one_container
 
 pytestmark = pytest.mark.filterwarnings("error:.*get no DropBlock")
 S = mx.sym
@@ -211,7 +211,7 @@ def pyramid():
 
 def test_a_pyramids_laterals_belong_to_its_neck():
     """RetinaFace."""
-    assert places(pyramid()) == ["b", "c", "d"]
+    assert places(pyramid(), "paper") == ["b", "c", "d"]
     assert places(pyramid(), "neck") == ["top", "smooth"]
 
 
@@ -396,3 +396,55 @@ def test_a_deeper_graph_is_walked_no_more_often(monkeypatch):
         return np.sum([len(each) for each in seen])
 
     assert visits(80) < 4.5 * visits(20)
+
+
+def test_units_in_one_container_are_staged_by_their_maps_as_in_a_symbol():
+    net = zoo_units_in_one_container()
+    in_symbol = dropblock_layers(insert_dropblock(net(DATA), 0.2))
+    for layers in (in_symbol, add_dropblock(net, 0.2)):
+        assert [each.p for each in layers] == [0.05, 0.05, 0.2, 0.2]
+
+
+def test_a_projection_that_keeps_the_width_and_the_map_starts_no_stage():
+    """d2l's RegNet. A dilated net keeps the map, but not the width."""
+    x = layer(DATA, "stem")
+    for name, width, stride in zip("abcdef", (8, 8, 16, 16, 24, 24), (2, 1, 2, 1, 1, 1)):
+        branch = conv(layer(x, name, width, stride), f"{name}_end", width)
+        x = S.relu(branch + conv(x, f"{name}_side", width, stride, 1))
+    assert [name for name in places(classifier(x)) if len(name) == 1] == list("cdef")
+
+
+def enlarged(x):
+    return S.UpSampling(x, scale=2, sample_type="nearest")
+
+
+def test_no_layer_goes_into_a_head_that_enlarges_its_own_prediction():
+    fine = layer(layer(DATA, "a", stride=2), "b", stride=2)
+    coarse = layer(fine, "c", stride=2)
+    main = conv(layer(S.concat(fine, enlarged(coarse)), "decoder"), "main", kernel=1)
+    side = conv(layer(coarse, "side_head"), "side", kernel=1)
+    assert places(S.Group([enlarged(main), enlarged(side)])) == ["b", "c"]
+
+
+def test_nor_into_the_only_head_of_a_gluon_net():
+    def part(stride, *more):
+        return chain(nn.Conv2D(8, 3, stride, 1, activation="relu"), *more)
+
+    head = part(1, nn.Conv2D(4, 1), nn.HybridLambda(lambda F, x: enlarged(x)))
+    net = chain(part(2), part(2), part(2), head)
+    add_dropblock(net)
+    assert [len(dropblock_layers(each)) for each in net] == [0, 1, 1, 0]
+
+
+def test_two_resolutions_side_by_side_both_get_layers():
+    """Octave convolutions, with a residual unit on each path."""
+    high = layer(DATA, "stem")
+    low = layer(high, "first", stride=2)
+    for stage in "12":
+        high, low = unit(high, f"high{stage}"), unit(low, f"low{stage}")
+        exchanged = conv(high, f"down{stage}", stride=2) + conv(low, f"stay{stage}")
+        high, low = (
+            layer(high, f"next{stage}", stride=2),
+            layer(exchanged, f"last{stage}", stride=2),
+        )
+    assert {"high2", "low1", "low2"} <= set(places(classifier(S.concat(high, enlarged(low)))))

@@ -1,7 +1,9 @@
-"""Recipes, and the warning about a call that has none."""
+"""Recipes, and the call that has none."""
 
 from mxnet_dropblock import (
+    AdaptiveSchedule,
     LinearSchedule,
+    Schedule,
     add_dropblock,
     describe_dropblock,
     dropblock_layers,
@@ -20,7 +22,7 @@ from mxnet.gluon.model_zoo import vision
 from support.helpers import gluoncv_module, in_training
 from support.nets import small_resnet
 
-pytestmark = [pytest.mark.one_path, pytest.mark.filterwarnings("error:by default DropBlock")]
+pytestmark = [pytest.mark.one_path, pytest.mark.filterwarnings("error:.*DropBlock")]
 S = mx.sym
 
 
@@ -40,27 +42,36 @@ def with_layers(net, **options):
     return net
 
 
-def test_paper_is_the_call_with_no_recipe():
-    with pytest.warns(UserWarning, match="9 shortcuts, at its full rate.*'auto'.*'paper'"):
-        plain = with_layers(vision.resnet50_v1(), seed=1)
-    assert table(plain) == table(with_layers(vision.resnet50_v1(), recipe="paper", seed=1))
+@pytest.mark.parametrize(
+    ("options", "p", "ramp", "rate"),
+    [
+        ({}, 0.1, 40_000, 0),
+        ({"schedule": AdaptiveSchedule()}, 0.3, None, 0),
+        ({"ramp": 20_000}, 0.05, 20_000, 0),
+        ({"schedule": LinearSchedule(3000, start=1000)}, 0.01, None, 0),
+        ({"schedule": Schedule(lambda _: 1)}, 0.05, None, 0.05),
+        ({"p": 0.2}, 0.2, None, 0.2),
+        ({"keep_prob": 0.75}, 0.25, None, 0.25),
+        ({"count": 1}, None, None, None),
+    ],
+)
+def test_a_call_with_no_recipe_is_auto(options, p, ramp, rate):
+    net = vision.resnet18_v1()
+    in_symbol = dropblock_layers(insert_dropblock(net(S.var("data")), **options))
+    for layers in (in_symbol, add_dropblock(net, **options)):
+        assert (len(layers), layers[-1].p, layers[-1].ramp, layers[-1].rate) == (8, p, ramp, rate)
+        assert len({layer.schedule for layer in layers}) == 1
+    assert table(net) == table(with_layers(vision.resnet18_v1(), recipe="auto", **options))
 
 
-@pytest.mark.parametrize("as_symbol", [False, True])
-def test_many_shortcuts_earn_a_warning_even_with_a_rising_rate(as_symbol):
-    def add(net, **options):
-        if as_symbol:
-            return dropblock_layers(insert_dropblock(net(S.var("data")), **options))
-        return add_dropblock(net, **options)
+def test_named_places_keep_the_layers_own_defaults():
+    (layer,) = add_dropblock(deep_resnet(1), after="features.2")
+    assert (layer.rate, layer.block_size, layer.schedule) == (0.1, 7, None)
 
-    with pytest.warns(UserWarning, match="18 shortcuts, which"):
-        add(deep_resnet(9), ramp=100)
-    with pytest.warns(UserWarning, match="at its full rate"):
-        add(deep_resnet(1), ramp=0)
-    assert len(add(vision.resnet50_v1(), schedule=LinearSchedule(100))) == 36
-    assert len(add(deep_resnet(9), shortcuts=True)) == 54
-    assert len(add(deep_resnet(9), shortcuts=False)) == 36
-    assert len(add(vision.vgg11())) == 4
+
+def test_shortcuts_can_be_asked_for():
+    assert len(add_dropblock(deep_resnet(9), shortcuts=True)) == 54
+    assert len(add_dropblock(deep_resnet(9), recipe="paper")) == 54
 
 
 def test_auto_leaves_the_shortcuts_alone():
@@ -75,11 +86,10 @@ def test_auto_leaves_the_shortcuts_alone():
 @pytest.mark.parametrize(
     ("make", "ramp", "p"),
     [
-        (lambda: deep_resnet(1), 25_000, 0.016),  # 32 channels
-        (lambda: deep_resnet(1), 80_000, 0.1),
-        (vision.resnet18_v1, 585, 0.001),
-        (vision.resnet18_v1, 3_900, 0.025),
-        (vision.vgg11, 7_800, 0.1),
+        (lambda: deep_resnet(1), 80_000, 0.0016),  # 32 channels
+        (vision.resnet18_v1, 100, 0.001),
+        (vision.resnet18_v1, 7_800, 0.0195),
+        (vision.vgg11, 80_000, 0.1),
         (vision.vgg11, 0, 0.05),
     ],
 )
@@ -87,10 +97,6 @@ def test_autos_rate_grows_with_the_run_and_the_width(make, ramp, p):
     symbol = insert_dropblock(make()(mx.sym.var("data")), recipe="auto", ramp=ramp)
     for layers in (add_dropblock(make(), recipe="auto", ramp=ramp), dropblock_layers(symbol)):
         assert (layers[0].p, layers[-1].p) == (p / 4, p)
-
-
-def test_auto_with_a_schedule_takes_a_middle_rate():
-    assert add_dropblock(vision.vgg11(), schedule=LinearSchedule(10), recipe="auto")[-1].p == 0.05
 
 
 def test_the_callers_arguments_win():
@@ -114,7 +120,6 @@ def test_the_callers_arguments_win():
     [
         ({"recipe": "best"}, "recipe must be one of 'auto', 'paper', .* got 'best'"),
         ({"recipe": ["auto"]}, r"recipe must be one of .* got \['auto'\]"),
-        ({"recipe": "auto"}, "recipe='auto' needs a rising rate.*ramp=0"),
         ({"recipe": "auto", "ramp": -1}, "ramp must be .* got -1"),
         ({"ramp": 5, "schedule": LinearSchedule(5)}, "give schedule or ramp"),
         ({"recipe": "neck"}, "recipe='neck' needs a neck .* this ResNetV2 has none"),
@@ -179,7 +184,18 @@ def test_the_neck_of_a_detector(name, places):
     assert [layer.block_size for layer in add_dropblock(net, recipe="neck")] == [3] * len(places)
     with pytest.raises(ValueError, match="already has DropBlock in its neck"):
         add_dropblock(net, recipe="neck")
-    assert add_dropblock(net, recipe="auto", ramp=10)
+    assert add_dropblock(net, recipe="paper", ramp=10)
+
+    net = gluoncv_module("model_zoo").get_model(name, pretrained_base=False)
+    assert dropblock_places(net).count("* level") == len(places)
+    layers = add_dropblock(net, schedule=AdaptiveSchedule())
+    assert [(layer.p, layer.block_size) for layer in layers] == [(0.3, 3)] * len(places)
+
+
+@pytest.mark.parametrize("name", ["ssd_300_mobilenet0.25_voc", "center_net_resnet18_v1b_voc"])
+def test_auto_takes_the_backbone_where_no_neck_feeds_several_levels(name):
+    net = gluoncv_module("model_zoo").get_model(name, pretrained_base=False)
+    assert {layer.block_size for layer in add_dropblock(net)} == {7}
 
 
 def test_a_level_with_only_heads_behind_it_is_dropped_before_them():

@@ -113,7 +113,7 @@ def of_units(*names):
 def test_the_default_places(make, expected):
     with mx.name.NameManager():
         symbol = make()
-    result = insert_dropblock(symbol)
+    result = insert_dropblock(symbol, recipe="paper")
     assert {layer.name[: -len("_dropblock")] for layer in dropblock_layers(result)} == expected
     assert result.list_inputs() == symbol.list_inputs()
     assert result.list_outputs() == symbol.list_outputs() and not dropblock_layers(symbol)
@@ -132,7 +132,7 @@ def test_a_checkpoint_under_module_fit(ctx, tmp_path):
     plain.save_checkpoint(prefix, 0)
 
     loaded, weights, states = mx.model.load_checkpoint(prefix, 0)
-    symbol = insert_dropblock(loaded, 0.4, 2, schedule)
+    symbol = insert_dropblock(loaded, 0.4, 2, schedule, recipe="paper")
     assert count_nodes(symbol) == (4, 0)
     module, handler = mx.mod.Module(symbol, context=ctx), ScheduleHandler(schedule)
     module.fit(data, num_epoch=3, arg_params=weights, aux_params=states, batch_end_callback=handler)
@@ -158,7 +158,7 @@ def test_an_imported_model(ctx, hybridize, tmp_path):
 
     net = load()
     net(x)
-    layers = add_dropblock(net, 0.3, 2, seed=1)
+    layers = add_dropblock(net, 0.3, 2, seed=1, recipe="paper")
     assert len(layers) == 6 and count_nodes(net._cached_graph[1]) == (4, 0)
     np.testing.assert_allclose(net(x).asnumpy(), expected, atol=1e-4)
     net.export(prefix)

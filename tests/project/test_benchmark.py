@@ -12,7 +12,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # more would wait for cores that other te
 
 @pytest.fixture
 def report(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/speed")
     return importlib.import_module("networks_report")
 
 
@@ -21,7 +21,7 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
     device = ctx.device_type
     only = "tiny|(inference.*|cliff.*rate.*|kind count 1.*|(grid|peers) .*.2048.7.7) float16"
     run_python(
-        *(ROOT / "benchmarks/speed.py", "--device", device, "--output", tmp_path),
+        *(ROOT / "benchmarks/speed/operators.py", "--device", device, "--output", tmp_path),
         *("--shrink", 128, "--only", only, "--torch-python", ""),
         environment=ONE_THREAD,
     )
@@ -39,7 +39,7 @@ def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
     (tmp_path / "speed-networks.json").write_text(json.dumps({"earlier": earlier}))
     only = "eight|addition.*float16"
     run_python(
-        *(ROOT / "benchmarks/networks.py", "--device", ctx.device_type, "--output", tmp_path),
+        *(ROOT / "benchmarks/speed/networks.py", "--device", ctx.device_type, "--output", tmp_path),
         *("--shrink", 16, "--only", only, "--torch-python", ""),
         environment=ONE_THREAD,
     )
@@ -112,7 +112,7 @@ def test_a_sample_of_the_zoos_gives_the_manuals_rows(tmp_path):
     only = "mobilenetv2_0.25|vgg13$|cifar_wide|small_v1_c|yolo3_mob|ssd_300_mob|r2plus1d"
     gluoncv_module("model_zoo")
     page, path = tmp_path / "zoo.md", {"PYTHONPATH": str(ROOT)}  # GluonCV needs SciPy
-    run_python(ROOT / "benchmarks/zoo.py", "--only", only, "--output", page, environment=path)
+    run_python(ROOT / "benchmarks/zoo/check.py", "--only", only, "--output", page, environment=path)
     rows = [row for row in page.read_text("utf-8").splitlines() if "`" in row and row[0] == "|"]
     assert len(rows) == only.count("|") + 1
     assert set(rows) <= set((ROOT / "docs/results/zoo.md").read_text("utf-8").splitlines())

@@ -1,6 +1,7 @@
 """The examples, run as a user runs them."""
 
-import pickle
+import json
+import os
 import re
 
 import mxnet as mx
@@ -10,27 +11,48 @@ from support.helpers import ROOT, gluoncv_module, run_main
 from support.nets import small_resnet
 
 
-def train(tmp_path, *arguments):
-    picture = tmp_path / "blocks.png"
-    process = run_main(ROOT / "examples/train.py", "--picture", picture, *arguments)
+def train(folder, *arguments):
+    """The test accuracy, and each epoch's errors and rate."""
+    picture = folder.parent / "blocks.png"
+    options = "--picture", picture, "--checkpoint", folder, *arguments
+    process = run_main(ROOT / "examples/train.py", *options)
     assert picture.read_bytes().startswith(b"\x89PNG")
-    assert "100%" in process.stderr
-    return float(re.search(r"test accuracy: ([\d.]+)%", process.stdout).group(1))
+    assert "\r" not in process.stderr + process.stdout  # there is no terminal to draw a bar on
+    (history,) = folder.glob("epoch-*/history.json")
+    accuracy = float(re.search(r"test accuracy: ([\d.]+)%", process.stdout).group(1))
+    return accuracy, json.loads(history.read_text())
 
 
 @pytest.mark.one_path
-def test_learns_the_digits_and_resumes(ctx, tmp_path):
-    def run(name, *options):
-        folder = tmp_path / name
-        options += "--epochs", 4, "--device", ctx.device_type, "--checkpoint", folder
-        accuracy = train(tmp_path, *options)
-        return accuracy, pickle.loads((folder / "trainer.states").read_bytes())[1].num_update
+def test_learns_the_digits_at_a_rate_of_its_own_and_resumes(ctx, tmp_path):
+    options = "--epochs", 6, "--device", ctx.device_type
+    accuracy, history = train(tmp_path / "unbroken", *options)
+    assert accuracy > 94 and history[0][2] == 0 < history[-1][2]
+    assert len(train(tmp_path / "broken", *options, "--stop-after", 4)[1]) == 4
+    resumed = train(tmp_path / "broken", *options)
+    assert resumed[0] == pytest.approx(accuracy, abs=2) and len(resumed[1]) == 6
+    if ctx.device_type == "cpu":  # cuDNN's convolutions do not repeat exactly
+        assert resumed == (accuracy, history)
 
-    unbroken, stopped = run("unbroken"), run("broken", "--stop-after", 2)
-    accuracy, updates = run("broken")
-    assert unbroken[0] > 94 and updates == unbroken[1] != stopped[1]
-    # cuDNN's convolutions do not repeat exactly.
-    assert accuracy == pytest.approx(unbroken[0], abs=0 if ctx.device_type == "cpu" else 2)
+
+@pytest.mark.one_path
+def test_a_failed_save_loses_nothing_and_more_epochs_learn(tmp_path, monkeypatch):
+    def weights():
+        (file,) = tmp_path.glob("run/epoch-*/net.params")
+        return mx.nd.load(str(file))["6.weight"]
+
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    folder = tmp_path / "run"
+    train(folder, "--epochs", 1, "--device", "cpu")
+    before = weights()
+    with monkeypatch.context() as patch, pytest.raises((OSError, AssertionError), match="No space"):
+        patch.setattr(os, "fsync", fail)
+        train(folder, "--epochs", 2, "--device", "cpu")
+    assert (weights() == before).min() == 1
+    assert len(train(folder, "--epochs", 2, "--device", "cpu")[1]) == 2
+    assert (weights() - before).abs().max() > 1e-3
 
 
 @pytest.mark.one_path
@@ -47,7 +69,7 @@ def test_segmentation_on_several_sizes(ctx):
 @pytest.mark.one_path
 def test_uncertainty_rises_as_digits_turn(ctx, tmp_path):
     picture = tmp_path / "plot.png"
-    options = "--epochs", 4, "--repeats", 10, "--device", ctx.device_type, "--picture", picture
+    options = "--epochs", 6, "--repeats", 10, "--device", ctx.device_type, "--picture", picture
     printed = run_main(ROOT / "examples/uncertainty.py", *options).stdout
     bits = {int(a): float(b) for a, b in re.findall(r"by (\d+) degrees: ([\d.]+)", printed)}
     assert 0 < bits[0] < bits[45] and picture.read_bytes().startswith(b"\x89PNG")
@@ -64,7 +86,7 @@ def test_fine_tuning_a_symbol_file(ctx, tmp_path):
     def run(*options):
         files = f"{prefix}-symbol.json", f"{prefix}-0000.params", "--output", tmp_path / "tuned"
         command = ROOT / "examples/finetune_symbol.py", *files, "--device", ctx.device_type
-        return run_main(*command, "--epochs", 2, "--learning-rate", 0.01, *options).stdout
+        return run_main(*command, "--epochs", 3, "--learning-rate", 0.01, *options).stdout
 
     printed = run("--shape", 3, 12, 12)
     assert printed.count("_dropblock ") == 8

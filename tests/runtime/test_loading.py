@@ -1,7 +1,6 @@
 """Loading the library: without the package, twice, across a fork and in threads."""
 
 import re
-import runpy
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -112,8 +111,7 @@ def test_patching_again_changes_nothing():
         return mx.gluon.Block.load, mx.gluon.Trainer.__init__, mx.base._LIB.MXSymbolSaveToJSON
 
     before = patched()
-    for module in (_patches.files, _patches.replicas):
-        runpy.run_path(module.__file__, run_name="mxnet_dropblock._patches.again")
+    _patches.install()
     assert patched() == before
 
 

@@ -4,7 +4,7 @@ import os
 import re
 
 from mxnet_dropblock import DropBlock
-from mxnet_dropblock._runtime.replicas import process
+from mxnet_dropblock._runtime.workers import process
 
 import mxnet as mx
 import numpy as np
@@ -166,15 +166,16 @@ def test_shards_get_slices_of_the_whole_batchs_mask(ctx, layout):
 
 @pytest.mark.one_path
 def test_the_distributed_example(ctx):
-    command = ROOT / "examples/distributed.py", "--steps", 60, "--device", ctx.device_type
+    command = ROOT / "examples/distributed.py", "--epochs", 10, "--device", ctx.device_type
     pattern = (
-        r"worker (\d): accuracy ([\d.]+)%, risen to 100%, weights (\w+), next masks (\w+) (\w+)"
+        r"worker (\d): accuracy ([\d.]+)%, rate ([\d.]+), weights (\w+), next masks (\w+) (\w+)"
     )
     runs = [sorted(re.findall(pattern, run_python(*command).stdout)) for _ in range(2)]
     first, second = runs[0]
-    assert [a == b for a, b in zip(first, second)] == [False, True, True, False, False]
-    assert float(first[1]) > 70
-    assert [worker[3:] for worker in runs[1]] == [first[3:], second[3:]]
+    assert [a == b for a, b in zip(first, second)] == [False, True, True, True, False, False]
+    assert float(first[1]) > 70 and float(first[2]) > 0
+    if ctx.device_type == "cpu":  # cuDNN's convolutions, and so the rates, do not repeat exactly
+        assert runs[1] == runs[0]
 
 
 WORKER = f"""

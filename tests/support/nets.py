@@ -3,8 +3,8 @@
 import collections
 
 from mxnet_dropblock import CosineSchedule, DropBlock, LinearSchedule
-from mxnet_dropblock._graph import fusing
 from mxnet_dropblock._graph.graph import Graph
+from mxnet_dropblock._passes import fusing
 
 import mxnet as mx
 import pytest
@@ -106,3 +106,8 @@ def half_way():
     net.initialize(mx.init.Xavier())
     schedule.step()
     return net
+
+
+def zoo_units_in_one_container():
+    units = (vision.BasicBlockV2(8 * factor, 2, downsample=True) for factor in (2, 3, 4))
+    return chain(nn.Conv2D(8, 3, padding=1), *units)

@@ -44,7 +44,8 @@ def train(net, trainer, steps=1):
     outputs = []
     for _ in range(steps):
         outputs.append(differentiate(net))
-        trainer.step(1)
+        if trainer:
+            trainer.step(1)
     return rates_of(outputs)
 
 

@@ -5,7 +5,7 @@ namespace dropblock::lib_api {
 
 // Registers each operator as `_portable_<name>`. That takes one more input, `noise`: the output of
 // a Dropout over ones, which tells the mode and gives the key. It hides no output, and it can only
-// overwrite a gradient. mxnet_dropblock/_ops/portable.py wraps it accordingly.
+// overwrite a gradient. mxnet_dropblock/_portable/operators.py wraps it accordingly.
 void RegisterPortableOperators();
 
 // Registers the operators under their own names, for CompleteRegistration to make real. Where that

@@ -1,0 +1,1 @@
+"""The accuracy study. ../accuracy.py runs it."""

@@ -1,0 +1,184 @@
+"""One run of the accuracy study: a net, its training step and its checkpoints."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Iterable
+from urllib.parse import quote_plus
+
+from mxnet_dropblock import AdaptiveSchedule, add_dropblock, load_state, save_state
+
+import mxnet as mx
+import numpy as np
+
+from .data import Batch, mistakes
+from .nets import load_timm_weights
+from .plan import ROWS, parse_method
+
+RESULTS = "method", "seed", "protocol", "epochs_done", "rates", "errors", "accuracies"
+
+
+def views(flat: Any, parameters: list[Any]) -> list[Any]:
+    """Cut an array into one of each parameter's shape."""
+    ends = np.cumsum([0, *(each.data().size for each in parameters)]).tolist()
+    return [flat[a:b].reshape(each.shape) for a, b, each in zip(ends, ends[1:], parameters)]
+
+
+class Run:
+    """A net and its optimizer. Runs with one seed begin with the same weights.
+
+    So small a net leaves a GPU idle between calls. So all weights lie in one array, which one call
+    updates, and each run has a thread, so that runs can overlap.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        seed: int,
+        protocol: dict[str, Any],
+        output: Path,
+        ctx: mx.Context,
+        pretrained: Path | None = None,
+    ) -> None:
+        self.method, self.seed, self.protocol = method, seed, protocol
+        self.row = ROWS[protocol["row"]]
+        self.folder = output / protocol["row"] / f"{quote_plus(method, '=,')}-{seed}"
+        self.epochs_done = 0
+        self.rates: list[float] = []  # of the last layer, after each epoch
+        self.errors: list[list[float]] = []  # the two figures of each update of the schedule
+        self.accuracies: dict[str, float] = {}  # by split, after the last epoch
+
+        self.net = self.row.net(protocol["classes"])
+        mx.random.seed(seed)
+        self.net.initialize(mx.init.Xavier("gaussian", "out", 2), ctx)
+        self.net(mx.nd.zeros((1, 3, self.row.side, self.row.side), ctx))
+        if self.row.is_pretrained:
+            load_timm_weights(self.net, pretrained)
+        self.plan = parse_method(method)
+        try:
+            self.layers = self._add_layers()
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"--methods {method!r} in the row {protocol['row']}: {error}"
+            ) from None
+        self.net.hybridize()
+        self.optimizer = mx.optimizer.SGD(momentum=0.9, wd=self.row.weight_decay)
+
+        self.trained = [p for p in self.net.collect_params().values() if p.grad_req != "null"]
+        self.weights = mx.nd.zeros(sum(each.data().size for each in self.trained), ctx)
+        self.gradients, self.momenta = map(mx.nd.zeros_like, [self.weights] * 2)
+        self.views = views(self.weights, self.trained)
+        mx.autograd.mark_variables(self.views, views(self.gradients, self.trained))
+        # A graph must not outlive the thread that ran it, whose workspace it holds.
+        self.local = threading.local()
+        self.thread = ThreadPoolExecutor(1, initializer=self._make_graph)
+
+    def _add_layers(self) -> list[Any]:
+        name, keywords = self.plan.name, self.plan.layer
+        if name == "adaptive":
+            keywords = {"schedule": AdaptiveSchedule(**self.plan.schedule), **keywords}
+        elif name == "ramp":
+            keywords = {"ramp": self.protocol["epochs"] * self.protocol["steps"], **keywords}
+        return [] if name == "nothing" else add_dropblock(self.net, **keywords)
+
+    def _make_graph(self) -> None:
+        """Of all but the classifier."""
+        symbol = mx.sym.var("data")
+        for block in list(self.net)[:-1]:
+            symbol = block(symbol)
+        arrays = {name: each.data() for name, each in self.net.collect_params().items()}
+        arrays.update({each.name: view for each, view in zip(self.trained, self.views)})
+        self.inputs = [arrays[name] for name in symbol.list_inputs() if name != "data"]
+        self.data_index = symbol.list_inputs().index("data")
+        others = [i for i in range(len(self.inputs) + 1) if i != self.data_index]
+        flags = {"data_indices": [self.data_index], "param_indices": others}
+        flags.update(static_alloc=True, static_shape=True)
+        self.local.graph = mx.nd.CachedOp(symbol, list(flags.items()))
+
+    def step(self, batch: Batch, learning_rate: float) -> Any:
+        """Returns the classes' chances."""
+        x, targets = batch.x.detach(), batch.targets.detach()  # other runs share these arrays
+        before, after = self.inputs[: self.data_index], self.inputs[self.data_index :]
+        with mx.autograd.record():
+            features = self.local.graph(*before, x, *after)
+            scores = mx.nd.FullyConnected(
+                features, *self.views[-2:], num_hidden=self.protocol["classes"]
+            )
+            chances = mx.nd.SoftmaxOutput(scores, targets, grad_scale=1 / len(batch.labels))
+        chances.backward()
+        self.optimizer.set_learning_rate(learning_rate)
+        self.optimizer.update(0, self.weights, self.gradients, self.momenta)
+        return chances
+
+    def train_epoch(self, steps: Iterable[tuple[Batch, float]]) -> float:
+        """Call it in the run's thread. Returns the training error.
+
+        Between epochs, the net holds the weights.
+        """
+        mx.random.seed(1000 * self.seed + self.epochs_done)  # a resumed run draws the same masks
+        for each, view in zip(self.trained, self.views):
+            each.data().copyto(view)
+        done = [(self.step(batch, learning_rate), batch.labels) for batch, learning_rate in steps]
+        for each, view in zip(self.trained, self.views):
+            view.copyto(each.data())
+        self.epochs_done += 1
+        chances, labels = zip(*done)
+        return float(mistakes(list(chances), np.concatenate(labels)).mean())
+
+    def mistakes_on(self, inputs: list[Any], labels: np.ndarray) -> np.ndarray:
+        return mistakes(list(map(self.net, inputs)), labels)
+
+    def end_epoch(self, training_error: float, inputs: list[Any], labels: np.ndarray) -> None:
+        """The lines of the README, on the steering images."""
+        plan = self.plan
+        if plan.name == "adaptive" and self.epochs_done % plan.every == 0:
+            wrong = self.mistakes_on(inputs, labels)
+            # The split is in the order of the classes, so a part of it is spread over the whole.
+            validation_error = float(
+                wrong[:: max(len(wrong) // (plan.images or len(wrong)), 1)].mean()
+            )
+            schedule = self.layers[-1].schedule
+            schedule.update(training_error=training_error, validation_error=validation_error)
+            self.errors.append([round(training_error, 4), round(validation_error, 4)])
+        if self.epochs_done == plan.forget:
+            schedule = AdaptiveSchedule(**plan.schedule)
+            for layer in self.layers:
+                layer.schedule = schedule
+        self.rates += [round(layer.rate, 4) for layer in self.layers[-1:]]
+
+    def results(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RESULTS}
+
+    def checkpoints(self) -> list[Path]:
+        """The newest comes last."""
+        return sorted(self.folder.glob("epoch-*"), key=lambda path: int(path.name[6:]))
+
+    def save(self) -> None:
+        """A checkpoint gets its name only once it is whole."""
+        partial, earlier = self.folder / "partial", self.checkpoints()
+        partial.mkdir(parents=True, exist_ok=True)
+        self.net.save_parameters(str(partial / "net.params"))
+        mx.nd.save(str(partial / "momenta.params"), self.momenta)
+        save_state(self.net, partial / "dropblock.json")
+        (partial / "results.json").write_text(json.dumps(self.results()))
+        partial.rename(self.folder / f"epoch-{self.epochs_done}")
+        for path in earlier:
+            shutil.rmtree(path)
+
+    def resume(self) -> None:
+        """From the newest checkpoint, if there is one."""
+        for path in self.checkpoints()[-1:]:
+            saved = json.loads((path / "results.json").read_text())
+            if saved["protocol"] != self.protocol:
+                raise ValueError(
+                    f"{path} was trained with {saved['protocol']}, not {self.protocol}: "
+                    "give another --output"
+                )
+            vars(self).update(saved)
+            self.net.load_parameters(str(path / "net.params"))
+            mx.nd.load(str(path / "momenta.params"))[0].copyto(self.momenta)
+            load_state(self.net, path / "dropblock.json")

@@ -1,0 +1,139 @@
+"""Does DropBlock help? Train several kinds of net on CIFAR-100, with each of several methods.
+
+A row's runs train side by side, and those with one seed see the same batches. The same command
+again carries on from the last checkpoints.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import mxnet_dropblock  # noqa: F401
+
+import mxnet as mx
+from tqdm import tqdm
+
+import common
+import images
+from . import data, report
+from .plan import BATCH_SIZE, METHODS, ROWS, parse_method
+from .run import Run
+
+CHECKPOINT_EPOCHS = 50
+SCORED_TRAINING_IMAGES = 2_000
+
+
+def score(runs: list[Run], splits: data.Splits, ctx: mx.Context) -> None:
+    """With no augmentation and no dropping."""
+    training = data.part(splits.training, SCORED_TRAINING_IMAGES)
+    for name, split in {
+        "training": training,
+        "validation": splits.validation,
+        "test": splits.test,
+    }.items():
+        inputs = data.inputs_of(split, runs[0].row.side, ctx)
+        for run in runs:
+            run.accuracies[name] = round(1 - run.mistakes_on(inputs, split.labels).mean(), 5)
+
+
+def train(runs: list[Run], splits: data.Splits, args: argparse.Namespace) -> None:
+    """The runs are of one row."""
+    row, name, epochs = runs[0].row, runs[0].protocol["row"], runs[0].protocol["epochs"]
+    first, last = min(run.epochs_done for run in runs), min(args.stop_after or epochs, epochs)
+    pool = ThreadPoolExecutor(len(args.seeds))
+    steering = data.inputs_of(splits.steering, row.side, args.device), splits.steering.labels
+
+    def prepare(epoch: int) -> dict[int, list[Future[data.Batch]]]:
+        seeds = {run.seed for run in runs if run.epochs_done <= epoch < last}
+        return {s: data.batches(splits.training, row, s, epoch, args.device, pool) for s in seeds}
+
+    def train_epoch(run: Run, epoch: int, futures: list[Future[data.Batch]]) -> float:
+        times = (epoch + step / len(futures) for step in itertools.count(1))
+        return run.train_epoch(
+            (future.result(), row.learning_rate_at(time, epochs))
+            for time, future in zip(times, futures)
+        )
+
+    coming = prepare(first)
+    for epoch in tqdm(range(first, last), name, unit="epoch", disable=None):
+        present, coming = coming, prepare(epoch + 1)
+        due = [run for run in runs if run.epochs_done == epoch]
+        jobs = [run.thread.submit(train_epoch, run, epoch, present[run.seed]) for run in due]
+        for run, job in zip(due, jobs):
+            run.end_epoch(job.result(), *steering)
+        if epoch + 1 == epochs:
+            score(due, splits, args.device)
+        if epoch + 1 == last or (epoch + 1) % CHECKPOINT_EPOCHS == 0:
+            for run in due:
+                run.save()
+    for run in runs:
+        run.thread.shutdown()  # which frees its graph
+
+
+def make_runs(
+    name: str, training: images.Split, classes: int, args: argparse.Namespace
+) -> list[Run]:
+    """Those of one row, each where its last checkpoint left it."""
+    if training.images.shape[1:] != (3, 32, 32) or len(training.labels) < BATCH_SIZE:
+        raise ValueError(f"--data must be CIFAR, got {args.data}")
+    protocol = {
+        "row": name,
+        "classes": classes,
+        "epochs": args.epochs or ROWS[name].epochs,
+        "steps": len(training.labels) // BATCH_SIZE,
+    }
+    pairs = dict.fromkeys(itertools.product(args.methods or ROWS[name].methods, args.seeds))
+    runs = [Run(*pair, protocol, args.output, args.device, args.weights) for pair in pairs]
+    for run in runs:
+        run.resume()
+        run.folder.mkdir(parents=True, exist_ok=True)
+    return runs
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, positive = parser.add_argument, common.positive
+    add("--data", default="cifar100", help="cifar100, cifar10, a folder or a .tar.gz")
+    add("--weights", type=Path, help="timm's resnet18.a1_in1k as model.safetensors, to tune")
+    add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    add(
+        "--methods",
+        nargs="+",
+        help=f"each one of {', '.join(METHODS)}, and any keywords, as in 'adaptive goal=0.8'",
+    )
+    add("--seeds", nargs="+", type=positive, default=[1, 2])
+    add("--screen", action="store_true", help="to choose settings: show no score on test images")
+    add("--epochs", type=positive, help="in place of each row's own")
+    add("--stop-after", type=positive, metavar="EPOCH", help="stop early")
+    add("--output", type=Path, default=Path("build/accuracy"), help="a folder")
+    common.add_device_option(parser)
+    return parser
+
+
+def main() -> None:
+    parser = make_parser()
+    args = parser.parse_args()
+    rows = {}
+    # Every run is made before any trains, so that no mistake shows only after an hour.
+    try:
+        for method in args.methods or ():
+            parse_method(method)
+        if any(ROWS[name].is_pretrained for name in args.rows) and not args.weights:
+            raise ValueError("a pretrained row needs --weights: give them, or choose other --rows")
+        whole, test = images.load(args.data)
+        for name in args.rows:
+            splits = data.divide(whole, test, ROWS[name])
+            rows[name] = make_runs(name, splits.training, int(whole.labels.max()) + 1, args), splits
+    except (images.DataError, OSError, ValueError) as error:
+        parser.error(str(error))
+
+    for name in list(rows):
+        train(*rows.pop(name), args)
+    # Earlier commands' runs too, so that a study can grow.
+    paths = sorted(args.output.glob("*/*/epoch-*/results.json"))
+    results = args.output / "accuracy.json"
+    results.write_text("[" + ",\n".join(path.read_text() for path in paths) + "]\n")
+    print(report.write(results, "validation" if args.screen else "test"))

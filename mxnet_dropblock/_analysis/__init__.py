@@ -1,0 +1,1 @@
+"""Reads graphs, and changes none: maps, activations, units, stages and necks."""

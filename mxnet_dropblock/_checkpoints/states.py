@@ -1,0 +1,144 @@
+"""Saves and restores the positions of a model's schedules and of its seeded layers."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import mxnet as mx
+
+from .._gluon.layer import DropBlock
+from .._graph.records import Record
+from .._networks import finding
+from .._networks.finding import LayerPath
+from .._rates.schedules import Schedule
+from .._runtime import checks, documents, files
+from .._runtime.library import warn
+
+_MOST_CALLS = 2**48 - 1
+
+
+def _layers_with_state(net: Any) -> dict[str, LayerPath]:
+    return {
+        layer.path: layer
+        for layer in finding.layer_paths(net)
+        if layer.record.settings.schedule or layer.record.is_sequence
+    }
+
+
+def _is_by_device(record: Record, model: Any) -> bool:
+    """Whether its replicas are its devices' numbers, as in an executor or an imported graph."""
+    return record.is_imported or not isinstance(model, mx.gluon.Block)
+
+
+def _entry_of(record: Record, model: Any) -> dict[str, Any]:
+    schedule = DropBlock._of(record).schedule
+    entry = schedule._state() if schedule else {}
+    if record.is_sequence:
+        progress = record.progress
+        # Workers count alike, so the file then serves one on any other device too.
+        others = progress.next_call() if _is_by_device(record, model) else progress.first_call
+        entry.update(seed=record.options["seed"], calls=progress.calls_by_replica(others))
+    return entry
+
+
+def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
+    """Write the state of a model's schedules, ramps and seeded layers to a JSON file.
+
+    Waits for pending calls. An existing file is replaced only once the new one is whole.
+    """
+    layers = {path: _entry_of(each.record, net) for path, each in _layers_with_state(net).items()}
+    text = json.dumps(documents.make("net", layers=layers), indent=1) + "\n"
+    with files.replacing(filename) as path:
+        path.write_text(text, encoding="utf-8")
+
+
+def _match(layers: dict[str, LayerPath], entries: Any) -> None:
+    if not isinstance(entries, dict):
+        raise checks.refusal("layers", "a dictionary", entries)
+    extra, missing = sorted(entries.keys() - layers.keys()), sorted(layers.keys() - entries.keys())
+    if extra or missing:
+        has, lacks = ("file", "net") if extra else ("net", "file")
+        is_auto = not layers or any(each.record.recipe == "auto" for each in layers.values())
+        raise ValueError(
+            f"the {has} has a seeded or scheduled layer {(extra or missing)[0]!r}, but the {lacks} "
+            "has none there. Build the net as it was when the file was saved"
+            + ". Layers on shortcuts come from recipe='paper'"
+            * (bool(extra) and is_auto)
+        )
+
+
+def _check(
+    layers: dict[str, LayerPath], entries: dict[str, Any], left_out: set[Schedule]
+) -> tuple[dict[Schedule, dict[str, Any]], dict[Record, list[int]]]:
+    """The state of each schedule that is not `left_out`, and each seeded layer's calls."""
+    states: dict[Schedule, dict[str, Any]] = {}
+    calls: dict[Record, list[int]] = {}
+    for path, (_, record, _) in layers.items():
+        entry, name, schedule = entries[path], f"layer {path!r}", DropBlock._of(record).schedule
+        keys = list(schedule._state()) if schedule and schedule not in left_out else []
+        documents.fields_of(name, entry, *keys, *["seed", "calls"] * record.is_sequence)
+        if schedule and keys:
+            state = {key: entry[key] for key in keys}
+            schedule._check_state(state, name)
+            for key, value in states.setdefault(schedule, state).items():
+                if state[key] != value:
+                    expected = f"{value}, as for the others on its schedule"
+                    raise checks.refusal(f"the {key} of {name}", expected, state[key])
+        if record.is_sequence:
+            seed = record.options["seed"]
+            if checks.seed(entry["seed"], f"the seed of {name}") != seed:
+                raise checks.refusal(f"the seed of {name}", f"{seed}", entry["seed"])
+            if not isinstance(entry["calls"], list):
+                raise checks.refusal(f"the calls of {name}", "a list", entry["calls"])
+            calls[record] = [
+                checks.integer(f"the calls of {name}", count, most=_MOST_CALLS)
+                for count in entry["calls"]
+            ]
+    return states, calls
+
+
+def _set_calls_by_device(record: Record, calls: list[int]) -> None:
+    """A device that the file does not know carries on from the furthest one."""
+    progress = record.progress
+    furthest = max(calls, default=progress.first_call)
+    counts = {**dict.fromkeys(progress.replicas.values(), furthest), **dict(enumerate(calls))}
+    record.progress = replace(progress, first_call=furthest, calls=counts)
+
+
+def _set_calls(record: Record, calls: list[int]) -> None:
+    progress = record.progress
+    # Undeclared contexts keep their replicas, since a static graph would not meet them in order.
+    keeps_replicas = len(progress.replicas) > 1 and not progress.contexts
+    replicas = progress.replicas if keeps_replicas else {}
+    record.progress = replace(progress, calls=dict(enumerate(calls)), replicas=replicas)
+
+
+def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
+    """Restore what `save_state` wrote, into a model that was built the same way.
+
+    If the file does not fit the model, this raises ``ValueError`` and changes nothing.
+    """
+    layers = _layers_with_state(net)
+    remarks: list[str] = []
+    left_out: set[Schedule] = set()
+    try:
+        document = json.loads(Path(filename).read_bytes())
+        if isinstance(document, dict) and document.get("version") == 1:
+            from .._migration import states as old_states
+
+            document, layers, left_out, remarks = old_states.upgrade(document, net, layers)
+        (entries,) = documents.read("net", document, "layers")
+        _match(layers, entries)
+        states, calls = _check(layers, entries, left_out)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"cannot restore from {os.fspath(filename)}: {error}") from None
+    for remark in remarks:
+        warn(f"{os.fspath(filename)} {remark}")
+    for schedule, state in states.items():
+        schedule._restore(state)
+    for record, counts in calls.items():
+        (_set_calls_by_device if _is_by_device(record, net) else _set_calls)(record, counts)

@@ -1,0 +1,120 @@
+"""Saved states of version 1, which the first three releases wrote."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Dict
+
+import mxnet as mx
+
+from .._networks.finding import LayerPath
+from .._networks.surveying import Survey
+from .._rates.schedules import Schedule
+from .._runtime import documents
+
+Layers = Dict[str, LayerPath]
+Entries = Dict[str, Dict[str, Any]]
+
+# The layer on a shortcut, as the model zoos' ResNets had it and as they have it today.
+_ON_SHORTCUT = re.compile(r"(\.downsample(\.\d+)?)?(\.(shortcut_)?dropblock)?$")
+
+
+def _by_todays_paths(layers: Layers, entries: Entries) -> Entries:
+    new = {_ON_SHORTCUT.sub("", path): path for path in layers.keys() - entries.keys()}
+    moved = {path: new.get(_ON_SHORTCUT.sub("", path)) for path in entries.keys() - layers.keys()}
+    return {moved.get(path) or path: entry for path, entry in entries.items()}
+
+
+def _has_shortcuts(net: Any, paths: set[str]) -> bool:
+    """Whether one of these may be a shortcut's layer. In a graph, only its number is known."""
+    if not isinstance(net, mx.gluon.Block) or any(re.search(r"shortcut_|\]$", p) for p in paths):
+        return bool(paths)
+    survey = Survey(net)
+    units = survey.anatomy.units.values()
+    hosts = {survey.path_of(node) for unit in units for node in (unit.addition, *unit.shortcut)}
+    return any(
+        host and f"{host}.".startswith(f"{_ON_SHORTCUT.sub('', path)}.")
+        for path in paths
+        for host in hosts
+    )
+
+
+def _for_todays_places(net: Any, layers: Layers, entries: Entries) -> Entries:
+    """Recipes have since been corrected for some nets.
+
+    A layer that is still there keeps its count of masks, even if its seed has changed with its
+    number. A new one starts at 0, at the position of the others.
+    """
+    found = {path: layer.record for path, layer in layers.items() if layer.record.recipe}
+    saved = {path: entry for path, entry in entries.items() if path in found or path not in layers}
+    if not saved or not found or saved.keys() == found.keys():
+        return entries
+    is_auto = any(record.recipe == "auto" for record in found.values())
+    if is_auto and _has_shortcuts(net, saved.keys() - found.keys()):
+        return entries  # which is refused: the default was recipe='paper'
+    corrected = {path: entry for path, entry in entries.items() if path not in saved}
+    for path, record in found.items():
+        entry = corrected[path] = dict(saved.get(path, next(iter(saved.values()))))
+        if record.is_sequence and "seed" in entry:
+            entry.update(seed=record.options["seed"], **({} if path in saved else {"calls": []}))
+    return corrected
+
+
+def _mend_sequences(net: Any, layers: Layers, entries: Entries) -> None:
+    """The second release had two faults."""
+    seeds = [layer.record.options.get("seed") for layer in layers.values() if layer.record.is_added]
+    twins = [entry.get("seed") for entry in entries.values()]
+    for path in layers.keys() & entries.keys():
+        record, entry, calls = layers[path].record, entries[path], entries[path].get("calls")
+        if not record.is_sequence or not isinstance(calls, list):
+            continue
+        # Two calls of add_dropblock with one seed gave their layers the same ones.
+        if entry.get("seed") in seeds and any(twins.count(each) > 1 for each in seeds):
+            entry["seed"] = record.options["seed"]
+        # It wrote the first call for each device below the only one in use.
+        is_by_device = record.is_imported or not isinstance(net, mx.gluon.Block)
+        is_padded = len(calls) > 1 and calls[:-1] == calls[:1] * (len(calls) - 1)
+        if is_by_device and is_padded and calls[0] in (0, record.progress.first_call):
+            entry["calls"] = calls[-1:] * len(calls)
+
+
+def upgrade(
+    document: dict[str, Any], net: Any, layers: Layers
+) -> tuple[dict[str, Any], Layers, set[Schedule], list[str]]:
+    """Today's document, the layers that it covers, the ramps that it lacks, and any warnings."""
+    document = {**document, "version": documents.make("net")["version"]}
+    document.pop("corrected_places", None)
+    entries, remarks = document.get("layers"), []
+    if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
+        return document, layers, set(), []  # which is refused
+
+    # A ramp had no position, so an unseeded layer with one had no entry.
+    ramps = {each.record.settings.schedule for each in layers.values() if each.record.settings.ramp}
+    ramps -= {
+        layers[path].record.settings.schedule
+        for path in layers.keys() & entries.keys()
+        if "position" in entries[path]
+    }
+    layers = {
+        path: layer
+        for path, layer in layers.items()
+        if layer.record.is_sequence or layer.record.settings.schedule not in ramps
+    }
+    saved = _by_todays_paths(layers, entries)
+    entries = _for_todays_places(net, layers, saved)
+    if entries is not saved:
+        remarks.append(
+            "was saved with layers in other default places, which have since been corrected. The "
+            f"schedules and the {len(saved.keys() & entries.keys())} layers that remain are "
+            "restored, and the new layers start their masks afresh"
+        )
+    # The first release stored nothing for the layers that only a graph holds.
+    in_graphs = {path for path, layer in layers.items() if layer.is_in_graph}
+    if in_graphs and not in_graphs & entries.keys():
+        layers = {path: layer for path, layer in layers.items() if path not in in_graphs}
+        remarks.append(
+            f"holds nothing for the {len(in_graphs)} layers inside a SymbolBlock or a Symbol: set "
+            "their schedule's position yourself"
+        )
+    _mend_sequences(net, layers, entries)
+    return {**document, "layers": entries}, layers, ramps, remarks

@@ -1,0 +1,61 @@
+"""Graphs whose layers read hidden parameters. They keep them, as their weights hold the values."""
+
+from __future__ import annotations
+
+from typing import Any, Collection
+
+import mxnet as mx
+
+from .._gluon.layer import DropBlock
+from .._graph import records
+from .._graph.graph import Graph, Node, Output
+from .._passes.following import as_given
+from .._passes.rate_inputs import initial_value, rate_from, settings_of
+from .parameters import SETTING_NAME
+
+
+def mark_layers(graph: Graph) -> None:
+    """In the first release, the nodes of one layer were known only by the rate that they shared."""
+    numbers: dict[str, int] = {}
+    for node in graph.dropblock_nodes():
+        rate = settings_of(node).get("rate")
+        if rate and SETTING_NAME.search(rate.name) and "__init__" in rate.attrs:
+            node.attrs.setdefault("__layer__", str(numbers.setdefault(rate.name, len(numbers))))
+
+
+def initial_states(symbol: Any) -> dict[str, Any]:
+    """The rates and shares as of the writing. Left at zero, they would drop nothing."""
+    names, attributes = symbol.list_auxiliary_states(), symbol.attr_dict()
+    return {
+        name: mx.nd.full(1, initial_value(attributes[name]), mx.cpu())
+        for name in filter(SETTING_NAME.search, names)
+        if "__init__" in attributes.get(name, ()) and not name.endswith("_counter")
+    }
+
+
+def fit_states(symbol: Any, states: dict[str, Any]) -> dict[str, Any]:
+    """A Module's, with the rates that they lack. One that the symbol lacks becomes a layer's p."""
+    for record in records.followed_by(symbol):
+        names = {f"{record.prefix}rate", f"{record.prefix}dropblock0_rate"} & states.keys()
+        for name in () if record.is_imported or record.is_counted else names:
+            DropBlock._of(record).p = as_given(rate_from([states[name].asscalar()]))
+    return {**initial_states(symbol), **states}
+
+
+def drop_settings(whole: Graph, chosen: Collection[Node]) -> None:
+    """Take these inputs from the chosen nodes, which must follow records.
+
+    A subgraph must keep all of its inputs. Its nodes keep them too, ignore them, and get zeros.
+    """
+    in_subgraphs = {}
+    for graph, node in list(whole.walk()):
+        for port, output in node.inputs_by_port().items() if node in chosen else ():
+            if port.role == "setting" and graph.is_subgraph:
+                in_subgraphs[output.node.name] = port.size
+            elif port.role == "setting":
+                node.inputs.remove(output)
+                del node.attrs[port.flag or ""]
+    for node in whole.nodes():
+        if node.is_variable and node.name in in_subgraphs:
+            zeros = Node("_zeros", node.name, {"shape": str(in_subgraphs[node.name])})
+            whole.replace({Output(node): Output(zeros)})

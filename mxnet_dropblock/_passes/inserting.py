@@ -1,0 +1,36 @@
+"""Puts a layer's node into a graph."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from .._graph.graph import Graph, Node, Output
+from .._graph.records import Record
+from .._ops import operators
+from .._portable import form as portable_form
+from .._runtime.library import WHY_PORTABLE
+
+
+def _node_for(record: Record, data: Output) -> Output:
+    node = Node("GPUDropblock", f"{record.prefix}fwd", operators.layer_attributes(record), [data])
+    if WHY_PORTABLE:
+        portable_form.make_portable(node)
+    return Output(node)
+
+
+def insert_behind(graph: Graph, layers: Mapping[Output, Record]) -> None:
+    """For all consumers. An output of the graph keeps its name, which passes to the layer."""
+    nodes, heads = graph.nodes(), set(graph.heads)
+    dropped = {output: _node_for(record, output) for output, record in layers.items()}
+    for output in (each for each in layers if each in heads and not each.node.is_variable):
+        if WHY_PORTABLE:  # there the layer's output is named differently
+            dropped[output] = Output(Node("_copy", "", inputs=[dropped[output]]))
+        name = output.node.name
+        dropped[output].node.name, output.node.name = name, f"{name}_undropped"
+    for outputs in (graph.heads, *(node.inputs for node in nodes)):
+        outputs[:] = [dropped.get(each, each) for each in outputs]
+
+
+def insert_before(node: Node, position: int, record: Record) -> None:
+    """On one input of one node."""
+    node.inputs[position] = _node_for(record, node.inputs[position])

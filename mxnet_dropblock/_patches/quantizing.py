@@ -1,0 +1,25 @@
+"""Wrappers for quantizing. A quantized net only predicts, so it needs no layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+
+from .._passes.stripping import for_prediction
+
+
+def quantize(original: Any, /, sym: Any, *args: Any, **kwargs: Any) -> Any:
+    """Each layer would cost a round trip to float32."""
+    return original(for_prediction(sym), *args, **kwargs)
+
+
+class CalibrationModule(mx.mod.Module):
+    """``quantize_model`` must measure the tensors of the graph that it quantizes, unfused."""
+
+    def __init__(self, symbol: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(for_prediction(symbol), *args, **kwargs)
+
+
+def partition(original: Any, /, self: Any, backend: str) -> Any:
+    return original(for_prediction(self) if backend == "MKLDNN_QUANTIZE" else self, backend)

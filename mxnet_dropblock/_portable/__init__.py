@@ -1,0 +1,1 @@
+"""What only the portable path needs, where MXNet offers nothing but its library API."""

@@ -1,0 +1,1 @@
+"""How the rate moves: the schedules, and what steps them."""

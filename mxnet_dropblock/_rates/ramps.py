@@ -1,0 +1,186 @@
+"""The schedule behind ``ramp=``, which counts the steps that train its net."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from typing import Any, Mapping
+
+from .._graph.records import to_float32
+from .._portable import ordering
+from .._runtime import checks
+from .._runtime.library import warn
+from .._runtime.threads import lock
+from .clocks import Clock
+from .schedules import LinearSchedule
+
+_MOST_IDLE_CALLS = 1000  # accumulated gradients make several for each step
+
+
+class Ramp(LinearSchedule):
+    """A `LinearSchedule` that steps itself.
+
+    It follows the clock of each Trainer or Module that trains its net. Where there is none, it
+    counts the training calls of its own layers.
+    """
+
+    def __init__(self, steps: int) -> None:
+        super().__init__(steps)
+        self._has_moved = True  # it needs no reminder to be stepped
+        self._is_set = False
+        self._copied_counts: set[int] = set()  # in a copy: those that its position allows for
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """What a copy has to find out for itself."""
+        # Each with the number of Gluon blocks from a layer up to the clock's parameters.
+        self._clocks: weakref.WeakKeyDictionary[Clock, int] = weakref.WeakKeyDictionary()
+        self._last_clock: weakref.ref[Clock] | None = None
+        self._has_run = False  # in training, since its last step
+        self._callers: set[Any] = set()  # with no clock: those of the step that is under way
+        self._idle_calls: collections.Counter[Any] = collections.Counter()  # before any step
+        self.is_sought = self.is_placed = False  # see _gluon/trainers.py
+
+    @property
+    def position(self) -> int:
+        """The number of steps that have trained its net. Set it to resume a run."""
+        self._look()
+        return self._position + bool(self._callers)
+
+    @position.setter
+    def position(self, position: int) -> None:
+        position = checks.integer("position", position)
+        self._look()
+        self._is_set = True
+        self._move_to(position)
+
+    @property
+    def share(self) -> float:
+        """The share of `p` that the next training call drops."""
+        return to_float32(self._rise(self.position))
+
+    @property
+    def is_adrift(self) -> bool:
+        """Whether nothing tells how far the run has got. Prediction then drops the full `p`."""
+        return not (self._clocks or self._is_set or self._leader)
+
+    def step(self) -> None:
+        """Advance the position by one, beside its own steps."""
+        self._look()
+        self._move_to(self._position + 1)
+
+    def join(self, clocks: Mapping[Clock, int]) -> None:
+        """Follow these clocks too. One that has just been resumed gives the position."""
+        new = [clock for clock in clocks if clock not in self._clocks]
+        if new:
+            self._move_to(self.position)
+        for clock in new:
+            if clock.look():
+                clock.resume_ramps()
+        with lock:
+            self._clocks.update(clocks)
+            self.is_sought = self.is_placed = True
+            for clock in new:
+                clock.ramps.add(self)
+                self._last_clock = None
+        for clock in new:
+            if clock.resumed_at and clock.resumed_at not in self._copied_counts:
+                self._resume_by(clock)
+
+    def join_module(self, clock: Clock) -> None:
+        """A new bucket carries on with the others. A position that was set beforehand stays."""
+        if clock not in self._clocks:
+            position = self.position
+            others = [] if position else [each.position for each in clock.ramps]
+            self.join({clock: 0})
+            if self._is_set or others:
+                self._move_to(position if self._is_set else max(others))
+
+    def carry_on_from(self, other: Ramp) -> None:
+        """Take the place of a ramp of another length."""
+        if other._clocks:
+            self.join(dict(other._clocks))
+        self._is_set = other._is_set
+        self._move_to(other.position)
+
+    def allow_for(self, earlier_steps: int, counted: int) -> None:
+        """Unless it knows of them, as it does if it was set or has more than the `counted` ones."""
+        if not self._is_set and self.position == counted:
+            self._move_to(earlier_steps + counted)
+
+    def _move_to(self, position: int) -> None:
+        self._position, self._callers = position, set()
+        self._apply(self._rise(position))
+
+    def _apply(self, share: float) -> None:
+        if to_float32(share) != self._share.value:
+            ordering.queue_change(self._share, share)
+
+    def _look(self) -> None:
+        with lock:
+            changed = [clock for clock in self._clocks if clock.look()]
+        for clock in changed:
+            clock.resume_ramps()
+
+    def _heeds(self, clock: Clock) -> bool:
+        """Not if a nearer Trainer is at work on other parameters, as in a GAN in one container."""
+        with lock:
+            return not self._leader and not any(
+                distance < self._clocks[clock]
+                and other.has_counted
+                and other.parameters.isdisjoint(clock.parameters)
+                for other, distance in self._clocks.items()
+            )
+
+    def _resume_by(self, clock: Clock) -> None:
+        if self._heeds(clock):
+            self._move_to(clock.count)
+
+    def _step_by(self, clock: Clock) -> None:
+        """Trainers that share out a net step in turn, with no call between them, and count once."""
+        with lock:
+            last = self._last_clock and self._last_clock()
+            is_first = not last and self._clocks[clock] == min(self._clocks.values())
+        if (self._has_run or last is clock or is_first) and self._heeds(clock):
+            self._last_clock, self._has_run = weakref.ref(clock), False
+            self._move_to(self._position + 1)
+
+    def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
+        self._has_run |= is_training
+        self._look()
+        if is_training and is_recorded and not self._leader:
+            if not self._clocks:
+                self._count_call(caller)
+                return
+            if not self._last_clock:
+                self._note_idle_call(caller)
+        self._apply(1 if self.is_adrift else self._rise(self._position + bool(self._callers)))
+
+    def _count_call(self, caller: Any) -> None:
+        """An eager net's layers, and all contexts, share a step. It ends when one comes again."""
+        if caller in self._callers:
+            self._position, self._callers = self._position + 1, set()
+        self._callers.add(caller)
+        self._apply(self._rise(self._position))
+
+    def _note_idle_call(self, caller: Any) -> None:
+        self._idle_calls[caller] += 1
+        if self._idle_calls[caller] == _MOST_IDLE_CALLS and self._position == 0:
+            warn(
+                f"DropBlock with ramp={self._steps} has dropped nothing in {_MOST_IDLE_CALLS} "
+                "training calls, as its net's Trainer or Module has not stepped. If you update "
+                "the weights yourself, call layer.schedule.step() each time"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = "_curve", "_steps", "_start", "_share", "_leader", "_has_moved", "_is_set"
+        state = {"_position": self.position, **{name: vars(self)[name] for name in kept}}
+        counts = {clock.count for clock in self._clocks} or self._copied_counts
+        return {**state, "_copied_counts": counts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
+
+    def __repr__(self) -> str:
+        return f"LinearSchedule({self._arguments()})"
