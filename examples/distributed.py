@@ -2,7 +2,7 @@
 
 Run by hand, this starts a scheduler, a server and the workers on 127.0.0.1. Under a launcher that
 sets DMLC_ROLE, it is one of them. All workers get the same seeds, and yet draw their own masks.
-They sum their errors, so that each one's schedule chooses the same rate.
+All take worker 0's errors, so that their schedules choose the same rate.
 """
 
 from __future__ import annotations
@@ -27,43 +27,32 @@ import common
 import images
 
 BATCH_SIZE = 32  # of each worker
-ERRORS = 10**6  # a key in the kvstore, beyond those of the Trainer's parameters
+FIRST_FREE_KEY = 10**6  # in the kvstore, where the Trainer numbers its parameters from 0
 
 
 def digest(*arrays: mx.nd.NDArray) -> str:
     return hashlib.sha256(b"".join(array.asnumpy().tobytes() for array in arrays)).hexdigest()[:12]
 
 
-def shard_of(split: images.Split, kvstore: mx.kv.KVStore) -> images.Split:
-    return images.Split(*(each[kvstore.rank :: kvstore.num_workers] for each in split))
-
-
 def work(epochs: int, ctx: mx.Context) -> None:
     mx.random.seed(0)
     kvstore = mx.kv.create("dist_sync")
-    kvstore.init(ERRORS, mx.nd.zeros(2))
     net, schedule = nn.HybridSequential(), AdaptiveSchedule()
     net.add(nn.Conv2D(16, 3, activation="relu"), nn.Conv2D(32, 3, 2, activation="relu"))
     net.add(nn.Dense(10))
     layers = add_dropblock(net, schedule=schedule, seed=1)
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)
-    # Servers that ran the optimizer would run it on the errors too.
     settings = {"learning_rate": 0.05, "momentum": 0.9}
-    trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore, update_on_kvstore=False)
-    split, test = images.load("digits")
-    # A Trainer fetches its first weights lazily, and may then get the first gradients in their
-    # place. Saving its states makes it fetch them now, once a call has fixed their shapes.
-    net(common.to_input(test.images[:1], ctx))
-    trainer.save_states(os.devnull)
-    mx.nd.waitall()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore)
 
-    whole = common.hold_out(split)
-    training, validation = (shard_of(each, kvstore) for each in whole)
-    steps = len(whole[0].labels) // (BATCH_SIZE * kvstore.num_workers)  # the same on each worker
+    split, test = images.load("digits")
+    training, validation = common.hold_out(split)
+    steps = len(training.labels) // (BATCH_SIZE * kvstore.num_workers)  # the same on each worker
+    shard = np.arange(kvstore.rank, len(training.labels), kvstore.num_workers)
     sampler, cross_entropy = np.random.RandomState(0), gluon.loss.SoftmaxCrossEntropyLoss()
-    for _ in range(epochs):
-        metric, order = mx.metric.Accuracy(), sampler.permutation(len(training.labels))
+    for epoch in range(epochs):
+        metric, order = mx.metric.Accuracy(), sampler.permutation(shard)
         for chosen in np.split(order[: steps * BATCH_SIZE], steps):
             labels = mx.nd.array(training.labels[chosen], ctx)
             with autograd.record():
@@ -73,7 +62,8 @@ def work(epochs: int, ctx: mx.Context) -> None:
             trainer.step(BATCH_SIZE * kvstore.num_workers)
             metric.update(labels, scores)
         errors = 1 - mx.nd.array([metric.get()[1], common.accuracy(net, validation, ctx)])
-        kvstore.pushpull(ERRORS, errors / kvstore.num_workers, out=errors)
+        # Under a new key each time. The servers would take a push for a gradient.
+        kvstore.broadcast(FIRST_FREE_KEY + epoch, errors, out=errors)
         schedule.update(training_error=errors[0], validation_error=errors[1])
 
     with autograd.train_mode():

@@ -11,6 +11,7 @@ from . import nets
 
 BATCH_SIZE = 128
 USUAL_METHODS = "nothing", "adaptive", "bare"
+AS_SCRIPTS_DO = "adaptive every=5", "adaptive forget=70", "adaptive images=200"
 
 
 class Row(NamedTuple):
@@ -41,7 +42,7 @@ _PRETRAINED = {"weight_decay": 1e-4, "side": 224, "is_pretrained": True, "steeri
 OVERFIT = {
     "long": Row(RESNET56, 100, 40_000, "step"),
     "little": Row(WRN_16_4, 100, 10_000, "cosine"),
-    "narrow-little": Row(RESNET20, 100, 10_000, "cosine"),
+    "narrow-little": Row(RESNET20, 100, 10_000, "cosine", methods=USUAL_METHODS + AS_SCRIPTS_DO),
     "vgg": Row(nets.vgg11, 100, 10_000, "cosine", 0.05),
     "tune-long": Row(nets.resnet18, 100, 1_000, "cosine", 0.05, **_PRETRAINED),
 }

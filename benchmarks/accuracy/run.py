@@ -179,6 +179,8 @@ class Run:
                     "give another --output"
                 )
             vars(self).update(saved)
+            if self.accuracies:  # it has finished
+                return
             self.net.load_parameters(str(path / "net.params"))
             mx.nd.load(str(path / "momenta.params"))[0].copyto(self.momenta)
             load_state(self.net, path / "dropblock.json")

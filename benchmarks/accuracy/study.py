@@ -43,7 +43,7 @@ def train(runs: list[Run], splits: data.Splits, args: argparse.Namespace) -> Non
     """The runs are of one row."""
     row, name, epochs = runs[0].row, runs[0].protocol["row"], runs[0].protocol["epochs"]
     first, last = min(run.epochs_done for run in runs), min(args.stop_after or epochs, epochs)
-    pool = ThreadPoolExecutor(len(args.seeds))
+    pool = ThreadPoolExecutor(2 * len(args.seeds))
     steering = data.inputs_of(splits.steering, row.side, args.device), splits.steering.labels
 
     def prepare(epoch: int) -> dict[int, list[Future[data.Batch]]]:

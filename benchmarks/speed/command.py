@@ -30,7 +30,7 @@ def parse_arguments(
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="gpu" if has_gpu else "cpu")
     parser.add_argument(
-        "--output", type=Path, default=HERE.parent / "docs/results", help="a folder"
+        "--output", type=Path, default=HERE.parents[1] / "docs/results", help="a folder"
     )
     parser.add_argument("--only", default="", help="a pattern for 'group label dtype'")
     parser.add_argument("--shrink", type=int, default=1, help="divide batch sizes by this")

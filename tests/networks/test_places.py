@@ -441,10 +441,10 @@ def test_two_resolutions_side_by_side_both_get_layers():
     high = layer(DATA, "stem")
     low = layer(high, "first", stride=2)
     for stage in "12":
-        high, low = unit(high, f"high{stage}"), unit(low, f"low{stage}")
-        exchanged = conv(high, f"down{stage}", stride=2) + conv(low, f"stay{stage}")
+        high, low = layer(high, f"to_high{stage}", stride=2), layer(low, f"to_low{stage}", stride=2)
         high, low = (
-            layer(high, f"next{stage}", stride=2),
-            layer(exchanged, f"last{stage}", stride=2),
+            unit(unit(high, f"a{stage}"), f"high{stage}"),
+            unit(unit(low, f"b{stage}"), f"low{stage}"),
         )
-    assert {"high2", "low1", "low2"} <= set(places(classifier(S.concat(high, enlarged(low)))))
+    joined = S.concat(S.Pooling(high, kernel=(2, 2), stride=(2, 2)), low)
+    assert {"a2", "high2", "b2", "low2"} <= set(places(classifier(joined)))

@@ -22,18 +22,19 @@ from support.nets import count_nodes
 DATA = noise((4, 8, 16, 16))
 
 
-def conv(x, name, stride=1, kernel=3):
+def conv(x, name, stride=1, kernel=3, width=8):
     size = {"kernel": (kernel,) * 2, "stride": (stride,) * 2, "pad": (kernel // 2,) * 2}
-    return sym.Convolution(x, num_filter=8, name=f"{name}_conv", **size)
+    return sym.Convolution(x, num_filter=width, name=f"{name}_conv", **size)
 
 
 def step(x, name, stride=1):
     return sym.relu(sym.BatchNorm(conv(x, name, stride), name=f"{name}_bn"), name=name)
 
 
-def unit(x, name, stride=1, projects=False):
-    shortcut = conv(x, f"{name}_side", stride, 1) if projects or stride > 1 else x
-    return sym.elemwise_add(conv(step(x, f"{name}1", stride), f"{name}2"), shortcut, name=name)
+def unit(x, name, stride=1, projects=False, width=8):
+    shortcut = conv(x, f"{name}_side", stride, 1, width) if projects or stride > 1 else x
+    branch = conv(step(x, f"{name}1", stride), f"{name}2", width=width)
+    return sym.elemwise_add(branch, shortcut, name=name)
 
 
 def through(*layers):
@@ -49,7 +50,12 @@ def enlarged(x):
 
 
 def dilated():
-    return through((unit, "a", 2), (unit, "b", 1, True), (unit, "c"), (unit, "d", 1, True))[-1]
+    return through(
+        (unit, "a", 2),
+        (unit, "b", 1, True, 16),
+        (unit, "c", 1, False, 16),
+        (unit, "d", 1, True, 32),
+    )[-1]
 
 
 def long_skip():
@@ -77,7 +83,7 @@ def single_shot():
 def regions():
     features = through((unit, "a", 2), (unit, "b", 2))[-1]
     pooled = sym.contrib.ROIAlign(features, sym.var("boxes"), (14, 14), 0.25)
-    return unit(unit(pooled, "c", 2), "head", 1, True)
+    return unit(unit(pooled, "c", 2), "head", 1, True, 16)
 
 
 def composite():

@@ -93,7 +93,7 @@ def test_a_ratio_is_given_only_beside_a_steady_control(report, control, ratio):
 
 @pytest.mark.one_path
 def test_rounds_are_added_until_the_times_settle(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/speed")
     timing = importlib.import_module("timing")
 
     def verdicts_asked(verdicts):
