@@ -30,24 +30,56 @@ def percent(cell: list[dict[str, Any]], split: str) -> np.ndarray:
     return np.array([100 * run["accuracies"][split] for run in cell])
 
 
+def _markdown(headings: list[str], rows: list[list[str]]) -> str:
+    return "".join(
+        f"| {' | '.join(each)} |\n" for each in (headings, ["---"] * len(headings), *rows)
+    )
+
+
+def _scores(cell: list[dict[str, Any]], split: str) -> str:
+    scores = percent(cell, split)
+    each = f" ({', '.join(f'{score:.2f}' for score in scores)})" if len(cell) > 1 else ""
+    return f"{scores.mean():.2f}{each}"
+
+
+def gain(cells: Cells, row: str, method: str, split: str) -> float | None:
+    """Over the mean of the row's plain nets."""
+    if method == "nothing" or not {(row, method), (row, "nothing")} <= cells.keys():
+        return None
+    return percent(cells[row, method], split).mean() - percent(cells[row, "nothing"], split).mean()
+
+
+def _signed(value: float | None) -> str:
+    return "" if value is None else f"{value:+.2f}"
+
+
+def _last_rate(cell: list[dict[str, Any]]) -> str:
+    return f"{np.mean([run['rates'][-1] for run in cell]):.3f}" if cell[0]["rates"] else ""
+
+
+def summary(cells: Cells) -> str:
+    """The manual's table, on the test images. It needs all usual rows."""
+    rows = []
+    for row in (*OVERFIT, *UNDERFIT):
+        rows.append([row, _scores(cells[row, "nothing"], "test")])
+        for method in ("adaptive", "bare"):
+            cell = cells.get((row, method))
+            gained = _signed(gain(cells, row, method, "test"))
+            rows[-1] += [_scores(cell, "test"), gained] if cell else ["not run", ""]
+        rows[-1].insert(4, _last_rate(cells[row, "adaptive"]))
+    return _markdown(["row", "nothing", "adaptive", "gain", "last rate", "bare", "gain"], rows)
+
+
 def table(cells: Cells, split: str) -> str:
-    """The gain is over the mean of the row's plain nets. The rate is that of the last layer."""
-    lines = [["row", "method", split, "gain", "training", "last rate"], ["---"] * 6]
-    for (row, method), cell in cells.items():
-        scores, plain = percent(cell, split), cells.get((row, "nothing"))
-        has_layers = bool(cell[0]["rates"])
-        gain = scores.mean() - percent(plain, split).mean() if plain and has_layers else None
-        lines.append(
-            [
-                row,
-                f"`{method}`",
-                f"{scores.mean():.2f} ({', '.join(f'{each:.2f}' for each in scores)})",
-                "" if gain is None else f"{gain:+.2f}",
-                f"{percent(cell, 'training').mean():.1f}",
-                f"{np.mean([run['rates'][-1] for run in cell]):.3f}" if has_layers else "",
-            ]
-        )
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    """Every row and method. The rate is that of the last layer."""
+    rows = [
+        [
+            *(row, f"`{method}`", _scores(cell, split), _signed(gain(cells, row, method, split))),
+            *(f"{percent(cell, 'training').mean():.1f}", _last_rate(cell)),
+        ]
+        for (row, method), cell in cells.items()
+    ]
+    return _markdown(["row", "method", split, "gain", "training", "last rate"], rows)
 
 
 def draw_rates(cells: Cells, path: Path) -> None:

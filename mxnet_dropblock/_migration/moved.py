@@ -20,7 +20,7 @@ _SCHEDULES = {
     "_SteppingUpdate": pickles.SteppingUpdate,
 }
 _SETTINGS = {"Number": pickles.Number, "Counter": pickles.Counter}
-_OFFERED = {"OfferedRate": parameters.Setting}
+_OFFERED = {"OfferedRate": parameters.HiddenParameter}
 MOVED: dict[str, dict[str, Any]] = {
     "_layer": {"DropBlock": DropBlock},
     "_schedules": _SCHEDULES,

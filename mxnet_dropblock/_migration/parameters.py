@@ -12,7 +12,7 @@ from mxnet.gluon import Parameter
 SETTING_NAME = re.compile(r"dropblock(\d+_rate|\d+_counter|_schedule\d+_share)$")
 
 
-class Setting(Parameter):
+class HiddenParameter(Parameter):
     """One that lives on in a pickled Trainer, as a placeholder that needs no initializing."""
 
     def _copy_on(self, ctx: Any) -> Any:
@@ -27,7 +27,7 @@ class Setting(Parameter):
     def list_ctx(self) -> Any:
         # A Trainer wants all its parameters on the same contexts.
         for other in self._trainer._params if self._trainer else ():
-            if not isinstance(other, Setting):
+            if not isinstance(other, HiddenParameter):
                 return list(other.list_ctx())
         return self._ctx_list or [mx.current_context()]
 

@@ -25,7 +25,7 @@ from .._rates.ramps import Ramp
 from .._rates.schedules import Schedule
 from .._runtime.threads import key_of
 from . import children
-from .parameters import SETTING_NAME, Setting
+from .parameters import SETTING_NAME, HiddenParameter
 from .symbols import drop_settings
 
 
@@ -49,7 +49,7 @@ class SteppingUpdate(clocks.Followers):
         super().__setstate__((new, gradients))
 
 
-class Number(Setting):
+class Number(HiddenParameter):
     """A layer's rate or a schedule's share."""
 
     value: float
@@ -63,7 +63,7 @@ class Number(Setting):
         return records.Record()
 
 
-class Counter(Setting):
+class Counter(HiddenParameter):
     """A seeded layer's count of calls."""
 
     def progress(self) -> records.Progress:

@@ -16,22 +16,22 @@ from mxnet.gluon import Block, HybridBlock, ParameterDict, SymbolBlock, Trainer
 from mxnet.module import BaseModule, Module
 
 from .._runtime.library import WHY_PORTABLE
-from . import files, migrating, onnx, quantizing, running, training
+from . import migrating, onnx, quantizing, running, saving, training
 
 Symbol, KVStore = mx.sym.Symbol, mx.kv.KVStore
 
 # fmt: off
 # The owner, the names, the wrapper or subclass, and what it is for.
 PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
-    (_LIB, "MXSymbolSaveToJSON MXSymbolSaveToFile", files.write_graph,
+    (_LIB, "MXSymbolSaveToJSON MXSymbolSaveToFile", saving.write_graph,
      "a written graph holds its layers' present values"),
-    (_LIB, "MXSymbolCreateFromJSON MXSymbolCreateFromFile", files.read_graph,
+    (_LIB, "MXSymbolCreateFromJSON MXSymbolCreateFromFile", saving.read_graph,
      "the operators of a loaded graph become layers"),
-    (SymbolBlock, "__init__", files.make_symbol_block,
+    (SymbolBlock, "__init__", saving.make_symbol_block,
      "its operators become layers before a parent's graph copies them"),
-    (Block, "load", files.load_block,
+    (Block, "load", saving.load_block,
      "the graph that a net loads follows that net's own layers"),
-    (HybridBlock, "__reduce_ex__", files.pickle_block,
+    (HybridBlock, "__reduce_ex__", saving.pickle_block,
      "the graph of a copied net follows the copied layers"),
     (mx.nd, "CachedOp", running.CachedOp,
      "the graph that runs is fused, and schedules hear of each call"),

@@ -446,5 +446,9 @@ def test_two_resolutions_side_by_side_both_get_layers():
             unit(unit(high, f"a{stage}"), f"high{stage}"),
             unit(unit(low, f"b{stage}"), f"low{stage}"),
         )
+        high, low = (
+            S.relu(conv(high, f"hh{stage}") + enlarged(conv(low, f"lh{stage}"))),
+            S.relu(conv(low, f"ll{stage}") + conv(high, f"hl{stage}", stride=2)),
+        )
     joined = S.concat(S.Pooling(high, kernel=(2, 2), stride=(2, 2)), low)
     assert {"a2", "high2", "b2", "low2"} <= set(places(classifier(joined)))

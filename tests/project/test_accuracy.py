@@ -1,10 +1,10 @@
 """The accuracy study's script, on a small net and a few images."""
 
-import functools
 import importlib
 import itertools
 import json
 import os
+import re
 
 import mxnet as mx
 import numpy as np
@@ -19,19 +19,18 @@ pytestmark = pytest.mark.one_path
 @pytest.fixture
 def accuracy(monkeypatch):
     """The script's module, with the further row "tiny"."""
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for folder in ("examples", "benchmarks"):
+        monkeypatch.syspath_prepend(ROOT / folder)
     # What it sets for a GPU stays out of other tests' processes.
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    module = importlib.import_module("accuracy")
-    row = module.ROWS["short"]
-    tiny = row._replace(net=functools.partial(row.net, units=1), epochs=2)
-    monkeypatch.setitem(module.ROWS, "tiny", tiny)
+    module = importlib.import_module("accuracy.study")
+    monkeypatch.setitem(module.ROWS, "tiny", module.ROWS["tiny-long"]._replace(epochs=2))
     return module
 
 
 @pytest.fixture
 def study(accuracy, tmp_path):
-    """Runs the script on 320 training images."""
+    """Runs the script on 320 images, of which it trains on 256."""
     write_cifar(tmp_path, 100, "binary", 320)
 
     def run(name, *options):
@@ -48,59 +47,52 @@ def make_run(accuracy, row, method, folder, ctx=None):
 
 
 def test_a_resumed_study_ends_as_an_unbroken_one(study, tmp_path):
-    options = "--screen", "--methods", "nothing", "auto p=0.5"
+    options = "--screen", "--methods", "nothing", "ramp p=0.5"
 
     def weights(name, method):
-        path = tmp_path / name / f"validation/tiny/{method}-3/epoch-2/net.params"
+        path = tmp_path / name / f"tiny/{method}-3/epoch-2/net.params"
         return mx.nd.load(str(path))["4.gamma"].asnumpy()
 
     assert "No run has reached" in study("broken", *options, "--stop-after", 1)
     printed = study("broken", *options)
-    assert printed == study("unbroken", *options)
-    assert "| tiny | `auto p=0.5` | 4 |" in printed
-    for method in ("nothing", "auto+p=0.5"):
+    assert printed == study("unbroken", *options) == study("broken", *options)
+    assert re.search(r"tiny \| `ramp p=0.5` .* 0.500 ", printed) and "test" not in printed
+    for method in ("nothing", "ramp+p=0.5"):
         assert_same_bits(weights("broken", method), weights("unbroken", method))
-    assert (weights("broken", "nothing") != weights("broken", "auto+p=0.5")).any()
-    assert (tmp_path / "broken/validation/accuracy-gains.png").read_bytes().startswith(b"\x89PNG")
+    assert (weights("broken", "nothing") != weights("broken", "ramp+p=0.5")).any()
+    assert (tmp_path / "broken/accuracy.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(AssertionError, match=r"'epochs': 2.*'epochs': 4.*give another --output"):
         study("broken", *options, "--epochs", 4)
 
 
-@pytest.mark.parametrize(
-    ("options", "scored"),
-    [(["--screen"], [64, 256]), ([], [7, 320])],  # held out, and then trained on
-)
-def test_only_a_final_run_is_scored_on_the_test_images(
-    accuracy, study, monkeypatch, tmp_path, options, scored
-):
-    test_file, sizes = tmp_path / "test.bin", []
-    test_file.write_bytes(test_file.read_bytes()[: 7 * 3074])
-    monkeypatch.setattr(
-        accuracy.data, "accuracies", lambda _, split, *__: sizes.append(len(split.labels)) or [0.5]
-    )
-    study("out", "--methods", "nothing", "--epochs", 1, *options)
-    assert sizes == scored
+def test_the_schedule_gets_the_two_errors_as_the_method_says(accuracy, tmp_path):
+    run = make_run(accuracy, "tiny", "adaptive every=2 forget=7 goal=0.5", tmp_path)
+    inputs = [mx.nd.ones((2, 3, 32, 32))]
+    labels = run.net(inputs[0]).asnumpy().argmax(1) + np.array([0, 1])  # one is got wrong
+    for run.epochs_done in range(1, 9):
+        run.end_epoch(0.125, inputs, labels)
+    assert run.errors == [[0.125, 0.5]] * 4 and run.rates == [0] * 5 + [0.15, 0, 0]
 
 
-@pytest.mark.parametrize(("count", "sizes"), [(None, (80, 20)), (10, (10, 90)), (95, (80, 20))])
-def test_no_validation_image_is_trained_on(accuracy, count, sizes):
+@pytest.mark.parametrize(("count", "sizes"), [(500, [80, 10, 10]), (10, [10, 10, 80])])
+def test_no_image_is_in_two_splits(accuracy, count, sizes):
     whole = accuracy.images.Split(np.arange(100), np.arange(100))
-    training, validation = accuracy.data.hold_out(whole, count)
-    assert (len(training.labels), len(validation.labels)) == sizes
-    assert sorted([*training.images, *validation.labels]) == list(range(100))
+    *splits, _ = accuracy.data.divide(whole, None, accuracy.ROWS["tiny"]._replace(images=count))
+    assert [len(each.labels) for each in splits] == sizes
+    assert sorted(np.concatenate([each.images for each in splits])) == list(range(100))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--methods", "atuo"], "--methods must begin with one of nothing, auto.*'atuo'"),
-        (["--methods", "auto p"], "--methods takes KEY=VALUE.*'auto p'"),
+        (["--methods", "atuo"], "--methods must begin with one of nothing, adaptive.*'atuo'"),
+        (["--methods", "bare p"], "--methods takes KEY=VALUE.*'bare p'"),
         (["--methods", "nothing p=0.1"], "--methods takes KEY=VALUE.*'nothing p=0.1'"),
-        (["--methods", "auto rise=2"], "--methods needs a rise.*'auto rise=2'"),
-        (["--methods", "auto p=2"], "--methods 'auto p=2' in the row tiny"),
-        (["--methods", "auto size=2"], "--methods 'auto size=2' in the row tiny"),
-        (["--rows", "tiny", "tune"], "the row tune needs --weights"),
-        (["--rows", "tune", "--weights", __file__], "--weights must be.*test_accuracy.py"),
+        (["--methods", "adaptive every=0"], "--methods needs whole numbers.*every=0"),
+        (["--methods", "bare p=2"], "--methods 'bare p=2' in the row tiny"),
+        (["--methods", "bare size=2"], "--methods 'bare size=2' in the row tiny"),
+        (["--rows", "tiny", "tune-long"], "a pretrained row needs --weights"),
+        (["--rows", "tune-long", "--weights", __file__], "--weights must be.*test_accuracy.py"),
     ],
 )
 def test_bad_options_are_refused_before_any_training(study, tmp_path, options, message):
@@ -109,67 +101,46 @@ def test_bad_options_are_refused_before_any_training(study, tmp_path, options, m
     assert not list(tmp_path.glob("out/**/epoch-*"))
 
 
-def published(name):
-    return json.loads((ROOT / f"docs/results/{name}.json").read_text())
+def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
+    def page(name):
+        return (ROOT / name).read_text("utf-8")
 
-
-def test_the_manuals_figures_are_those_of_the_results_files(accuracy):
-    report = accuracy.accuracy_report
-    for name, page, scored_on in [
-        ("accuracy", "accuracy.md", "test"),
-        ("accuracy-screening", "results/accuracy-screening.md", "validation"),
-    ]:
-        runs = published(name)
-        assert {run["protocol"]["scored on"] for run in runs} == {scored_on}
-        assert report.comparison(runs).split("\n\n")[2] in (ROOT / "docs" / page).read_text("utf-8")
-
-    runs = published("accuracy-published")
-    assert {curves.shape for curves in report.curves_of(runs).values()} == {(2, 200)}
-    rows = [row for row in report.summary(runs).splitlines() if row.endswith(") |")]
-    assert len(rows) == len(accuracy.ROWS["tang"].methods)
-    for row in rows:
-        assert row in (ROOT / "docs/results/accuracy-published.md").read_text("utf-8")
-
-
-def test_the_readmes_figures_are_those_of_the_scripts_default_runs(accuracy):
-    report, rows = accuracy.accuracy_report, accuracy.USUAL_ROWS
-    cells, readme = report.cells_of(published("accuracy")), (ROOT / "README.md").read_text("utf-8")
-    assert {key: [run["seed"] for run in cell] for key, cell in cells.items()} == {
-        (row, method): [1, 2] for row in rows for method in accuracy.ROWS[row].methods
-    }
-    for row in rows:
-        plain, auto = (report.last_of(cells[row, method]).mean() for method in ("nothing", "auto"))
-        assert f"| {plain:.1f} | {auto:.1f} |" in readme
-
-
-def test_each_rival_has_its_best_rate_of_the_screening(accuracy):
-    runs = [run for run in published("accuracy-screening") if run["protocol"]["row"] == "long"]
-    runs.sort(key=lambda run: run["accuracies"][-1])
-    best = {run["method"].split()[0]: run["method"] for run in runs}
-    assert set(importlib.import_module("accuracy_plan").RIVALS) <= set(best.values())
+    report = accuracy.report
+    cells = report.cells_of(json.loads(page("docs/results/accuracy.json")))
+    assert report.summary(cells) in page("docs/accuracy.md")
+    assert report.table(cells, "validation") in page("docs/results/accuracy-screening.md")
+    gains = [report.gain(cells, row, "adaptive", "test") for row in report.OVERFIT]
+    assert f"gained {np.mean(gains):.2f} points on average" in page("docs/accuracy.md")
+    for row in report.OVERFIT:
+        means = (
+            report.percent(cells[row, each], "test").mean() for each in ("nothing", "adaptive")
+        )
+        assert "| {:.1f} | {:.1f} |".format(*means) in page("README.md")
 
 
 @pytest.mark.parametrize(
     ("row", "method", "weights", "layers"),
     [
-        ("tang", "DropBlock", 861_428, 18),
-        ("long", "stochastic-depth", 861_428, 27),
-        ("little", "paper", 2_772_020, 12),
-        ("vgg", "branches", 9_274_532, 4),
+        ("long", "adaptive", 861_428, 36),
+        ("little", "ramp recipe=paper", 2_772_020, 12),
+        ("vgg", "bare", 9_274_532, 4),
     ],
 )
-def test_the_nets_are_the_published_ones(accuracy, tmp_path, row, method, weights, layers):
+def test_the_nets_are_the_usual_ones(accuracy, tmp_path, row, method, weights, layers):
     run = make_run(accuracy, row, method, tmp_path)
-    assert (run.weights.size, run.layers) == (weights, layers)
+    assert (run.weights.size, len(run.layers)) == (weights, layers)
 
 
-def test_the_learning_rate_is_the_published_one(accuracy):
-    shares = [accuracy.learning_rate_share(epoch, 200) for epoch in (0.5, 60, 61, 121, 200)]
-    assert shares == pytest.approx([0.5, 1, 0.2, 0.04, 0.008])
+def test_the_learning_rates(accuracy):
+    def rates(row, *epochs):
+        return [accuracy.ROWS[row].learning_rate_at(epoch, 200) for epoch in epochs]
+
+    assert rates("long", 0.5, 60, 61, 121, 200) == pytest.approx([0.05, 0.1, 0.02, 0.004, 0.0008])
+    assert rates("little", 100, 200) == pytest.approx([0.05, 0])
 
 
 def test_each_pretrained_array_reaches_its_layer(accuracy, tmp_path):
-    nets = importlib.import_module("accuracy_nets")
+    nets = importlib.import_module("accuracy.nets")
     net = nets.resnet18(2)
     net.initialize()
     net(mx.nd.zeros((1, 3, 32, 32)))
@@ -195,17 +166,21 @@ def test_each_pretrained_array_reaches_its_layer(accuracy, tmp_path):
 
 
 def test_a_run_takes_the_steps_that_gluon_takes(accuracy, ctx, tmp_path):
-    ours, control = (make_run(accuracy, "tiny", "auto p=0.3", tmp_path, ctx) for _ in range(2))
+    ours, control = (
+        make_run(accuracy, "tiny", "ramp p=0.3 seed=1", tmp_path, ctx) for _ in range(2)
+    )
     x = mx.nd.array(np.random.RandomState(0).randn(8, 3, 32, 32), ctx)
     labels = mx.nd.array(np.arange(8) % 4, ctx)
-    ours.thread.submit(ours.train_epoch, [(x, labels, 0.05)] * 3).result()
+    batch = accuracy.data.Batch(x, labels, labels.asnumpy())
+    ours.thread.submit(ours.train_epoch, [(batch, 0.05)] * 3).result()
 
-    control.trainer.set_learning_rate(0.05)
+    settings = {"learning_rate": 0.05, "momentum": 0.9, "wd": 5e-4}
+    trainer = mx.gluon.Trainer(control.net.collect_params(), "sgd", settings)
     for _ in range(3):
         with mx.autograd.record():
             loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(control.net(x), labels)
         loss.backward()
-        control.trainer.step(8)
+        trainer.step(8)
     for got, expected in zip(*(run.net.collect_params().values() for run in (ours, control))):
         np.testing.assert_allclose(got.data().asnumpy(), expected.data().asnumpy(), atol=2e-3)
 

@@ -10,12 +10,12 @@ import pytest
 
 from support.helpers import ROOT, code_blocks, run_main
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCKS = {
     f"{page.name}-{number}": block
     for page in PAGES
     for number, block in enumerate(code_blocks(page))
-    if block[0] != "text"  # a picture
+    if block[0] != "text"  # a picture, or a diff
 }
 del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 
