@@ -7,13 +7,14 @@ may be unpickled in any order. So each of those makes its successor once, for wh
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 from mxnet.gluon.block import _common_prefix
 
-from .._gluon import shortcuts, splicing
+from .._gluon import blocks, shortcuts, splicing
 from .._gluon.layer import DropBlock
 from .._graph import records
 from .._graph.graph import Graph
@@ -28,6 +29,8 @@ from . import children
 from .parameters import SETTING_NAME, HiddenParameter
 from .symbols import drop_settings
 
+_made_ramps: weakref.WeakSet[Ramp] = weakref.WeakSet()
+
 
 class OldRecord(records.Record):
     """One of the second or third release, until its state is restored."""
@@ -38,6 +41,7 @@ class OldRecord(records.Record):
         records.Record.__setstate__(self, (attributes, old["settings"], old["progress"]))
         if self.settings.ramp:
             self.assign_schedule(Ramp(self.settings.ramp), self.settings.ramp)
+            _made_ramps.add(self.settings.schedule)
 
 
 class SteppingUpdate(clocks.Followers):
@@ -135,6 +139,15 @@ def blank_block(mixin: type[Spliced], kind: type) -> Any:
     return block
 
 
+def _share_ramps(net: Any) -> None:
+    """Each record has had a ramp made for it, but the layers of one call hold the same one."""
+    first: dict[int | None, Ramp] = {}
+    for record in (each for _, block in blocks.walk(net) for each in blocks.own_records(block)):
+        schedule, ramp = record.settings.schedule, record.settings.ramp
+        if record.is_added and ramp and schedule in _made_ramps:
+            record.assign_schedule(first.setdefault(ramp, schedule), ramp)
+
+
 def _convert_block(block: Any) -> None:
     state = vars(block)
     if isinstance(block, mx.gluon.SymbolBlock):
@@ -153,6 +166,8 @@ def _convert_block(block: Any) -> None:
     children.splice_children(block)
     if behind:
         behind.splice(block, state.pop("dropblock"))
+    if "_dropblock_hosts" in state:  # add_dropblock was called on it
+        _share_ramps(block)
 
 
 def _convert_schedule(schedule: Any) -> None:

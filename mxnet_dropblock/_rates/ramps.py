@@ -154,7 +154,10 @@ class Ramp(LinearSchedule):
                 return
             if not self._last_clock:
                 self._note_idle_call(caller)
-        self._apply(1 if self.is_adrift else self._rise(self._position + bool(self._callers)))
+        # Sampling from a trained net, in either mode, must drop as Dropout would.
+        position = self._position + bool(self._callers)
+        is_sampling = self.is_adrift and not (is_training and position)
+        self._apply(1 if is_sampling else self._rise(position))
 
     def _count_call(self, caller: Any) -> None:
         """An eager net's layers, and all contexts, share a step. It ends when one comes again."""

@@ -58,9 +58,10 @@ def test_a_ramp_resumes_from_its_trainers_count(hybridize):
 
 def test_a_pickled_ramp_takes_its_trainers_count():
     net, trainer = pickle.loads((RUN / "net.pickle").read_bytes())
-    assert {layer.schedule.position for layer in dropblock_layers(net)} == {4}
+    (schedule,) = {layer.schedule for layer in dropblock_layers(net)}
+    assert schedule.position == 4
     trainer.step(1, ignore_stale_grad=True)
-    assert {layer.schedule.position for layer in dropblock_layers(net)} == {5}
+    assert schedule.position == 5
 
 
 def small(version, **options):

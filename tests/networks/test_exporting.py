@@ -87,7 +87,7 @@ def test_the_export_loads_without_the_package(ctx, tmp_path, build):
 
 def test_a_layer_in_always_mode_stops_the_export(tmp_path):
     net = nn.HybridSequential()
-    net.add(DropBlock(), DropBlock(mode="always", prefix="sampler_"))
+    net.add(DropBlock(), DropBlock(0.5, mode="always", prefix="sampler_"))
     with pytest.raises(RuntimeError, match="hybridize"):
         export_without_dropblock(net, tmp_path / "net")
     ready(net)
@@ -154,6 +154,23 @@ def test_onnx(tmp_path, route):
         mx.onnx.export_model(
             mx.sym.Dropblock(X, mode="always"), {}, [DATA.shape], [np.float32], model
         )
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda x: DropBlock()(x),
+        lambda x: mx.sym.elemwise_mul(*mx.sym.GPUDropblock(x, output_mask=True)),
+        lambda x: mx.sym.DropblockDoMask(x, mx.sym.DropblockGenMask(x, mode="training")),
+    ],
+    ids=["last layer", "mask output", "packed mask"],
+)
+def test_onnx_passes_the_data_through(tmp_path, drop):
+    runtime, model = pytest.importorskip("onnxruntime"), str(tmp_path / "net.onnx")
+    pytest.importorskip("onnx.mapping", reason="this onnx is too new for mx.onnx")
+    mx.onnx.export_model(drop(mx.sym.relu(X)), {}, [DATA.shape], [np.float32], model)
+    (actual,) = runtime.InferenceSession(model).run(None, {"data": DATA})
+    np.testing.assert_array_equal(actual, np.maximum(DATA, 0))
 
 
 def test_upgrading_gives_each_earlier_operator_its_own_meaning(ctx):

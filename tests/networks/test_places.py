@@ -436,6 +436,7 @@ def test_nor_into_the_only_head_of_a_gluon_net():
     assert [len(dropblock_layers(each)) for each in net] == [0, 1, 1, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*hl1_conv.* get no DropBlock")  # between the units
 def test_two_resolutions_side_by_side_both_get_layers():
     """Octave convolutions, with a residual unit on each path."""
     high = layer(DATA, "stem")

@@ -344,7 +344,7 @@ def test_with_no_trainer_it_counts_its_training_calls_on_one_context(hybridize):
         outputs = [half for ctx in contexts for half in differentiate(net, ctx).split(2, axis=0)]
         assert rates_of(outputs) == [rate] * 4
         with autograd.train_mode():
-            net(mx.nd.ones(SHAPE))
+            assert rates_of([net(mx.nd.ones(SHAPE))]) == [rate + 0.1]
     assert trainer_for(net) and first.schedule.position == 3
 
 
@@ -353,6 +353,13 @@ def test_prediction_with_no_optimizer_drops_the_full_p_unless_the_position_is_se
     assert net[1].rate == 0.4 and rates_of([net(x), differentiate(net), net(x)]) == [0.4, 0, 0.4]
     net[1].schedule.position = 2
     assert rates_of([net(x)]) == [0.2]
+
+
+def test_an_untrained_ramp_samples_at_the_full_p_in_training_mode(hybridize):
+    net = hybridize(build(probe()))
+    with autograd.train_mode():
+        assert rates_of([net(mx.nd.ones(SHAPE))]) == [0.4]
+    assert train(net, None, 2) == [0, 0.1]
 
 
 def test_a_trainer_that_never_steps_is_reported():
