@@ -56,8 +56,11 @@ INPUTS = {
 }
 # A family of gluoncv2 is one of its modules, and is tried on its first net, or on the one here.
 INSTEAD = {"pyramidnet_cifar": "pyramidnet110_a48_cifar10"}
-# All but the last two are for speech. Those two fail to build in gluoncv2 0.0.64.
-LEFT_OUT = "jasper.*|quartznet|visemenet|voca|nvpattexp|alphapose_coco|simpleposemobile_coco"
+# The first line's are for speech. In gluoncv2 0.0.64 two fail to build, and one runs only once.
+LEFT_OUT = (
+    "jasper.*|quartznet|visemenet|voca|nvpattexp"
+    "|alphapose_coco|simpleposemobile_coco|isqrtcovresnet"
+)
 
 
 def names_by_zoo() -> dict[str, list[str]]:

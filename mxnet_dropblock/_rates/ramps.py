@@ -51,7 +51,7 @@ class Ramp(LinearSchedule):
     def position(self, position: int) -> None:
         position = checks.integer("position", position)
         self._look()
-        self._is_set = True
+        self._is_set, self._last_clock = True, None
         self._move_to(position)
 
     @property
@@ -88,13 +88,13 @@ class Ramp(LinearSchedule):
                 self._resume_by(clock)
 
     def join_module(self, clock: Clock) -> None:
-        """A new bucket carries on with the others. A position that was set beforehand stays."""
+        """A new bucket carries on with the others. A position that has just been set stays."""
         if clock not in self._clocks:
-            position = self.position
+            position, is_just_set = self.position, self._is_set and not self._last_clock
             others = [] if position else [each.position for each in clock.ramps]
             self.join({clock: 0})
-            if self._is_set or others:
-                self._move_to(position if self._is_set else max(others))
+            if is_just_set or others:
+                self._move_to(position if is_just_set else max(others))
 
     def carry_on_from(self, other: Ramp) -> None:
         """Take the place of a ramp of another length."""

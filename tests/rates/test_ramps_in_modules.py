@@ -62,6 +62,10 @@ def test_a_fit_that_begins_at_a_later_epoch(position, options, expected):
     assert seen == expected
     module.fit(batches(), begin_epoch=5, num_epoch=6)
     assert schedule.position == expected[-1] + 2
+    mx.mod.Module(module.symbol).fit(
+        batches(), num_epoch=1, optimizer_params={"begin_num_update": 50}
+    )
+    assert schedule.position == 52
 
 
 @pytest.mark.filterwarnings("ignore:Optimizer created manually")
