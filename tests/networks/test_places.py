@@ -436,7 +436,6 @@ def test_nor_into_the_only_head_of_a_gluon_net():
     assert [len(dropblock_layers(each)) for each in net] == [0, 1, 1, 0]
 
 
-@pytest.mark.filterwarnings("ignore:.*hl1_conv.* get no DropBlock")  # between the units
 def test_two_resolutions_side_by_side_both_get_layers():
     """Octave convolutions, with a residual unit on each path."""
     high = layer(DATA, "stem")
@@ -452,4 +451,5 @@ def test_two_resolutions_side_by_side_both_get_layers():
             S.relu(conv(low, f"ll{stage}") + conv(high, f"hl{stage}", stride=2)),
         )
     joined = S.concat(S.Pooling(high, kernel=(2, 2), stride=(2, 2)), low)
-    assert {"a2", "high2", "b2", "low2"} <= set(places(classifier(joined)))
+    with pytest.warns(UserWarning, match="hl1_conv"):  # it lies between the units
+        assert {"a2", "high2", "b2", "low2"} <= set(places(classifier(joined)))
