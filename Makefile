@@ -26,7 +26,7 @@ TOOLCHAIN = build/toolchain
 copy_tree = rm -rf $(1) && mkdir -p $(1) && cp -r $(filter-out build,$(wildcard *)) $(1)
 
 .PHONY: demo test test-portable test-slow test-install test-aarch64 sanitize fuzz check \
-    format bench bench-networks zoo wheel clean rebuild
+    format bench bench-networks bench-steps zoo wheel clean rebuild
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -95,6 +95,9 @@ bench: $(LIBRARY)
 
 bench-networks: $(LIBRARY)
 	$(BIN)/python benchmarks/speed/networks.py $(ARGS)
+
+bench-steps: $(LIBRARY)
+	$(BIN)/python benchmarks/speed/steps.py $(ARGS)
 
 zoo: $(LIBRARY)
 	$(BIN)/python benchmarks/zoo/check.py $(ARGS)

@@ -68,7 +68,8 @@ USUAL_NETS = tuple(USUAL_BATCHES)
 
 @dataclass
 class Network:
-    # "network"; "dynamic" for one without static_alloc; "pattern" for a ResNet's pointwise work
+    # "network"; "dynamic" for one without static_alloc; "pattern" for a ResNet's pointwise work;
+    # "step" for one at MXNet's default settings
     group: str
     label: str
     shape: tuple[int, ...]
@@ -185,3 +186,17 @@ def all_networks(device: str, shrink: int = 1) -> list[Network]:
     ):
         networks.append(Network("pattern", name, batch(size, 1024, 14, 14), dtype))
     return networks
+
+
+def all_steps(device: str, shrink: int = 1) -> list[Network]:
+    """In the batches that people train with. A CPU's are a quarter of a GPU's."""
+    sizes = {**dict.fromkeys(USUAL_NETS, 32), "ResNet-18 v2": 64, "CIFAR ResNet-56": 128}
+    sizes.update(
+        dict.fromkeys(["ResNet-50 v1", "ResNet-50 v2", "MobileNet v1", "MobileNet v2"], 64)
+    )
+    divisor, dtypes = (shrink, DTYPES) if device == "gpu" else (4 * shrink, DTYPES[:1])
+    steps = []
+    for (name, size), dtype in itertools.product(sizes.items(), dtypes):
+        side = 32 if "CIFAR" in name else 224
+        steps.append(Network("step", name, (max(size // divisor, 1), 3, side, side), dtype))
+    return steps

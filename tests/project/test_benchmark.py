@@ -52,6 +52,23 @@ def test_a_run_on_networks_keeps_the_other_settings(ctx, tmp_path):
 
 
 @pytest.mark.one_path
+def test_a_run_at_default_settings_gives_the_mean_and_range_of_copies(ctx, tmp_path):
+    device = ctx.device_type
+    run_python(
+        *(ROOT / "benchmarks/speed/steps.py", "--device", device, "--output", tmp_path),
+        *("--shrink", 32, "--only", "CIFAR.*float32"),
+        environment=ONE_THREAD,
+    )
+    (row,) = json.loads((tmp_path / f"speed-steps-{device}.json").read_text())["rows"]
+    plain, ours = (
+        [row["timings"][f"{name} {copy}"][1] for copy in range(3)] for name in ("plain", "ceiling")
+    )
+    low, middle, high = sorted(3 * time / sum(plain) for time in ours)
+    cell = f"{(low + middle + high) / 3:.3f} ({low:.3f} to {high:.3f}) |\n"
+    assert cell in (tmp_path / f"speed-steps-{device}.md").read_text("utf-8")
+
+
+@pytest.mark.one_path
 def test_the_readmes_figures_are_those_of_the_results_file(report, tmp_path):
     runs = json.loads((ROOT / "docs/results/speed-networks.json").read_text())
     table = report.headline(runs).partition("|")[2]
