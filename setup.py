@@ -238,7 +238,7 @@ setup(
             *(f"nvidia-{name}-cu11" for name in CUDA_LIBRARIES.split()),
             "nvidia-cudnn-cu11<9",
         ],
-        "examples": ["matplotlib", "scikit-learn", "tqdm"],
+        "examples": ["matplotlib", "pillow", "scikit-learn", "tqdm"],
         "dev": [
             "build",
             "clang-format==19.1.7",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import mxnet_dropblock  # noqa: F401
@@ -10,12 +11,14 @@ import mxnet_dropblock  # noqa: F401
 import mxnet as mx
 import numpy as np
 
-from .plan import BATCH_SIZE, Row
+from . import camvid
+from .plan import Row
 from images import Split
 
 MEAN = np.float32([0.4914, 0.4822, 0.4465]).reshape(3, 1, 1)
 DEVIATION = np.float32([0.2023, 0.1994, 0.2010]).reshape(3, 1, 1)
-MOST_SHIFT, MOST_DEGREES = 4, 15
+MOST_SHIFT = 1 / 8  # of the height
+MOST_DEGREES = 15
 SCORING_BATCH_SIZE = 500
 MOST_VALIDATION_IMAGES = 10_000
 MIXUP_ALPHA = 1.0
@@ -51,28 +54,45 @@ def divide(whole: Split, test: Split, row: Row) -> Splits:
     )
 
 
-def to_input(pixels: np.ndarray, side: int, ctx: mx.Context) -> Any:
+def camvid_splits(folder: Path, row: Row) -> Splits:
+    """Its own three, with the first half of its validation video to steer by."""
+    training, held_out, test = (camvid.read(folder, name) for name in ("train", "val", "test"))
+    halves = zip(*(np.array_split(each, 2) for each in held_out))
+    return Splits(part(training, row.images), *map(Split._make, halves), test)
+
+
+def to_input(pixels: np.ndarray, row: Row, ctx: mx.Context) -> Any:
     x = mx.nd.array((pixels / np.float32(255) - MEAN) / DEVIATION, ctx)
-    return x if side == 32 else mx.nd.contrib.BilinearResize2D(x, height=side, width=side)
+    if x.shape[2:] == row.shape:
+        return x
+    return mx.nd.contrib.BilinearResize2D(x, height=row.shape[0], width=row.shape[1])
 
 
 def augment(pixels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Shift each image, flip half of them, and then rotate each. What comes into view is black."""
-    each = len(pixels), 1, 1
+    """Shift each image, flip half of them, and then rotate each. What comes into view is 0."""
+    count, channels, height, width = pixels.shape
+    each, size = (count, 1, 1), np.int16([height, width]).reshape(2, 1, 1, 1)
     angle = np.radians(random.uniform(-MOST_DEGREES, MOST_DEGREES, each)).astype(np.float32)
-    y, x = np.mgrid[:32, :32].astype(np.float32) - 15.5
+    y, x = np.mgrid[:height, :width].astype(np.float32) - (size[:, 0] - np.float32(1)) / 2
     # The steps are undone from the last, to find where each pixel comes from.
     turned = np.stack(
         [y * np.cos(angle) + x * np.sin(angle), x * np.cos(angle) - y * np.sin(angle)]
     )
     turned[1] *= random.choice(np.float32([-1, 1]), each)
-    source = np.floor(turned + 16).astype(np.int16)
-    is_seen = source // 32 == 0
-    source += random.randint(-MOST_SHIFT, MOST_SHIFT + 1, (2, *each), np.int16)
-    is_seen &= source // 32 == 0
-    corners = 32 * 32 * np.arange(3 * len(pixels)).reshape(-1, 3, 1, 1)
-    cells = corners + (32 * source[0] + source[1])[:, None]
+    source = np.floor(turned + size // 2).astype(np.int16)
+    is_seen = source // size == 0
+    most = int(MOST_SHIFT * height)
+    source += random.randint(-most, most + 1, (2, *each), np.int16)
+    is_seen &= source // size == 0
+    corners = height * width * np.arange(count * channels).reshape(count, channels, 1, 1)
+    cells = corners + (width * source[0] + source[1])[:, None]
     return pixels.take(cells, mode="clip") * is_seen.all(0)[:, None]
+
+
+def augment_scenes(pixels: np.ndarray, labels: np.ndarray, random: np.random.RandomState) -> Split:
+    """Each pixel's label moves with it. What comes into view has none, which is -1."""
+    both = augment(np.concatenate([pixels, labels[:, None] + 1], axis=1), random)
+    return Split(both[:, :-1], both[:, -1] - 1)
 
 
 class Batch(NamedTuple):
@@ -89,22 +109,38 @@ def batches(
     one_hot = np.eye(int(split.labels.max()) + 1)
 
     def batch(step: int) -> Batch:
-        chosen = order[step * BATCH_SIZE : (step + 1) * BATCH_SIZE]
+        chosen = order[step * row.batch_size : (step + 1) * row.batch_size]
         random, labels = np.random.RandomState([seed, epoch, step]), split.labels[chosen]
-        pixels, targets = augment(split.images[chosen], random), labels
+        if row.segments:
+            pixels, labels = augment_scenes(split.images[chosen], labels, random)
+        else:
+            pixels = augment(split.images[chosen], random)
+        targets = labels
         if row.has_mixup:
             share = np.float32(0.5 + abs(random.beta(MIXUP_ALPHA, MIXUP_ALPHA) - 0.5))
             pixels, targets = (share * a + (1 - share) * a[::-1] for a in (pixels, one_hot[labels]))
-        return Batch(to_input(pixels, row.side, ctx), mx.nd.array(targets, ctx), labels)
+        return Batch(to_input(pixels, row, ctx), mx.nd.array(targets, ctx), labels)
 
-    return [pool.submit(batch, step) for step in range(len(order) // BATCH_SIZE)]
+    return [pool.submit(batch, step) for step in range(len(order) // row.batch_size)]
 
 
-def inputs_of(split: Split, side: int, ctx: mx.Context) -> list[Any]:
+def inputs_of(split: Split, row: Row, ctx: mx.Context) -> list[Any]:
     starts = range(0, len(split.labels), SCORING_BATCH_SIZE)
-    return [to_input(split.images[at : at + SCORING_BATCH_SIZE], side, ctx) for at in starts]
+    return [to_input(split.images[at : at + SCORING_BATCH_SIZE], row, ctx) for at in starts]
 
 
-def mistakes(scores: list[Any], labels: np.ndarray) -> np.ndarray:
-    """For each image, whether it was got wrong. `scores` has an array for each batch."""
-    return np.concatenate([each.asnumpy().argmax(1) for each in scores]) != labels
+def predictions(scores: list[Any]) -> np.ndarray:
+    """`scores` has an array for each batch."""
+    return np.concatenate([each.asnumpy().argmax(1) for each in scores])
+
+
+def error(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """The fraction of images got wrong, or for labelled pixels 1 - the classes' mean IoU."""
+    if labels.ndim == 1:
+        return float((predicted != labels).mean())
+    predicted, labels = predicted[labels >= 0], labels[labels >= 0]
+    hits, guesses, truths = (
+        np.bincount(each, minlength=camvid.CLASSES)
+        for each in (labels[predicted == labels], predicted, labels)
+    )
+    return float(1 - (hits[truths > 0] / (guesses + truths - hits)[truths > 0]).mean())

@@ -1,4 +1,4 @@
-"""The accuracy study's nets. Each is a sequence that ends in a global pooling and a dense layer."""
+"""The accuracy study's nets. A classifier is a sequence whose last block is its dense layer."""
 
 from __future__ import annotations
 
@@ -60,6 +60,33 @@ def vgg11(classes: int) -> nn.HybridSequential:
         net.add(nn.MaxPool2D() if stage < 5 else nn.GlobalAvgPool2D())
     net.add(classifier(classes, 512))
     return net
+
+
+class Segmenter(nn.HybridBlock):
+    """A ResNet, and a decoder that enlarges its last map and adds each earlier stage's."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.stem, self.stages = convolution(16, 3, 2), nn.HybridSequential()
+        self.laterals, self.head = nn.HybridSequential(), nn.HybridSequential()
+        for width, stride in ((16, 1), (32, 2), (64, 2), (128, 2)):
+            self.stages.add(Unit(width, stride, stride > 1))
+            self.laterals.add(nn.HybridSequential())
+            self.laterals[-1].add(nn.BatchNorm(), nn.Activation("relu"), convolution(16, 1))
+        self.head.add(convolution(16), nn.BatchNorm(), nn.Activation("relu"), nn.Conv2D(classes, 1))
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        def doubled(x: Any) -> Any:
+            return F.contrib.BilinearResize2D(x, scale_height=2, scale_width=2, align_corners=False)
+
+        x, maps = self.stem(x), []
+        for stage, lateral in zip(self.stages, self.laterals):
+            x = stage(x)
+            maps.append(lateral(x))
+        x = maps.pop()
+        while maps:
+            x = doubled(x) + maps.pop()
+        return doubled(self.head(x))
 
 
 def resnet18(classes: int) -> nn.HybridSequential:

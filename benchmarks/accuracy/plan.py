@@ -7,9 +7,8 @@ import math
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
-from . import nets
+from . import camvid, nets
 
-BATCH_SIZE = 128
 USUAL_METHODS = "nothing", "adaptive", "bare"
 AS_SCRIPTS_DO = "adaptive every=5", "adaptive forget=70", "adaptive images=200"
 
@@ -21,11 +20,18 @@ class Row(NamedTuple):
     decay: str  # of the learning rate: "step" or "cosine"
     learning_rate: float = 0.1
     weight_decay: float = 5e-4
-    side: int = 32  # of the images that the net gets
+    data: str = "cifar100"
+    batch_size: int = 128
+    shape: tuple[int, int] = 32, 32  # of the images that the net gets
     is_pretrained: bool = False
     steering_images: int = 2000
     has_mixup: bool = False
     methods: tuple[str, ...] = USUAL_METHODS
+
+    @property
+    def segments(self) -> bool:
+        """Whether each pixel has a class."""
+        return self.data == "camvid"
 
     def learning_rate_at(self, epochs_done: float, epochs: int) -> float:
         """After an epoch of warm-up. A step is to a fifth, at 30, 60 and 80% of the run."""
@@ -38,7 +44,12 @@ class Row(NamedTuple):
 
 RESNET8, RESNET20, RESNET56 = (partial(nets.resnet, units=units) for units in (1, 3, 9))
 WRN_16_4 = partial(nets.resnet, units=2, widening=4)
-_PRETRAINED = {"weight_decay": 1e-4, "side": 224, "is_pretrained": True, "steering_images": 500}
+_PRETRAINED = {
+    "weight_decay": 1e-4,
+    "shape": (224, 224),
+    "is_pretrained": True,
+    "steering_images": 500,
+}
 OVERFIT = {
     "long": Row(RESNET56, 100, 40_000, "step"),
     "little": Row(WRN_16_4, 100, 10_000, "cosine"),
@@ -52,9 +63,16 @@ UNDERFIT = {
     "short": Row(RESNET20, 36, 40_000, "step"),
     "tune-0.05": Row(nets.resnet18, 15, 5_000, "step", 0.05, **_PRETRAINED),
 }
+OTHER_DATA = {
+    "cifar10": Row(RESNET20, 100, 40_000, "cosine", data="cifar10"),
+    "camvid": Row(
+        nets.Segmenter, 100, 367, "cosine", 0.05, data="camvid", batch_size=8, shape=camvid.SHAPE
+    ),
+}
 ROWS = {
     **OVERFIT,
     **UNDERFIT,
+    **OTHER_DATA,
     "mixup": OVERFIT["narrow-little"]._replace(has_mixup=True, methods=("nothing", "adaptive")),
     # As many more images as the schedule is steered by, to show what holding them out costs.
     "narrow-12000": OVERFIT["narrow-little"]._replace(images=12_000, methods=("nothing",)),

@@ -15,11 +15,12 @@ from mxnet_dropblock import AdaptiveSchedule, add_dropblock, load_state, save_st
 import mxnet as mx
 import numpy as np
 
-from .data import Batch, mistakes
+from .data import Batch, error, predictions
 from .nets import load_timm_weights
 from .plan import ROWS, parse_method
 
 RESULTS = "method", "seed", "protocol", "epochs_done", "rates", "errors", "accuracies"
+OVER_LABELLED_PIXELS = {"multi_output": True, "use_ignore": True, "normalization": "valid"}
 
 
 def views(flat: Any, parameters: list[Any]) -> list[Any]:
@@ -55,7 +56,7 @@ class Run:
         self.net = self.row.net(protocol["classes"])
         mx.random.seed(seed)
         self.net.initialize(mx.init.Xavier("gaussian", "out", 2), ctx)
-        self.net(mx.nd.zeros((1, 3, self.row.side, self.row.side), ctx))
+        self.net(mx.nd.zeros((1, 3, *self.row.shape), ctx))
         if self.row.is_pretrained:
             load_timm_weights(self.net, pretrained)
         self.plan = parse_method(method)
@@ -86,9 +87,9 @@ class Run:
         return [] if name == "nothing" else add_dropblock(self.net, **keywords)
 
     def _make_graph(self) -> None:
-        """Of all but the classifier."""
+        """Of all but a classifier's dense layer."""
         symbol = mx.sym.var("data")
-        for block in list(self.net)[:-1]:
+        for block in [self.net] if self.row.segments else list(self.net)[:-1]:
             symbol = block(symbol)
         arrays = {name: each.data() for name, each in self.net.collect_params().items()}
         arrays.update({each.name: view for each, view in zip(self.trained, self.views)})
@@ -104,11 +105,12 @@ class Run:
         x, targets = batch.x.detach(), batch.targets.detach()  # other runs share these arrays
         before, after = self.inputs[: self.data_index], self.inputs[self.data_index :]
         with mx.autograd.record():
-            features = self.local.graph(*before, x, *after)
-            scores = mx.nd.FullyConnected(
-                features, *self.views[-2:], num_hidden=self.protocol["classes"]
-            )
-            chances = mx.nd.SoftmaxOutput(scores, targets, grad_scale=1 / len(batch.labels))
+            y = self.local.graph(*before, x, *after)
+            if self.row.segments:
+                chances = mx.nd.SoftmaxOutput(y, targets, **OVER_LABELLED_PIXELS)
+            else:
+                y = mx.nd.FullyConnected(y, *self.views[-2:], num_hidden=self.protocol["classes"])
+                chances = mx.nd.SoftmaxOutput(y, targets, grad_scale=1 / len(batch.labels))
         chances.backward()
         self.optimizer.set_learning_rate(learning_rate)
         self.optimizer.update(0, self.weights, self.gradients, self.momenta)
@@ -127,20 +129,18 @@ class Run:
             view.copyto(each.data())
         self.epochs_done += 1
         chances, labels = zip(*done)
-        return float(mistakes(list(chances), np.concatenate(labels)).mean())
+        return error(predictions(list(chances)), np.concatenate(labels))
 
-    def mistakes_on(self, inputs: list[Any], labels: np.ndarray) -> np.ndarray:
-        return mistakes(list(map(self.net, inputs)), labels)
+    def predict(self, inputs: list[Any]) -> np.ndarray:
+        return predictions(list(map(self.net, inputs)))
 
     def end_epoch(self, training_error: float, inputs: list[Any], labels: np.ndarray) -> None:
         """The lines of the README, on the steering images."""
         plan = self.plan
         if plan.name == "adaptive" and self.epochs_done % plan.every == 0:
-            wrong = self.mistakes_on(inputs, labels)
             # The split is in the order of the classes, so a part of it is spread over the whole.
-            validation_error = float(
-                wrong[:: max(len(wrong) // (plan.images or len(wrong)), 1)].mean()
-            )
+            stride = max(len(labels) // (plan.images or len(labels)), 1)
+            validation_error = error(self.predict(inputs)[::stride], labels[::stride])
             schedule = self.layers[-1].schedule
             schedule.update(training_error=training_error, validation_error=validation_error)
             self.errors.append([round(training_error, 4), round(validation_error, 4)])

@@ -9,6 +9,7 @@ import re
 import mxnet as mx
 import numpy as np
 import pytest
+from PIL import Image
 
 from support.datasets import write_cifar
 from support.helpers import ROOT, assert_same_bits, run_main
@@ -65,6 +66,37 @@ def test_a_resumed_study_ends_as_an_unbroken_one(study, tmp_path):
         study("broken", *options, "--epochs", 4)
 
 
+def test_the_other_data_sets_train(study, tmp_path):
+    (tmp_path / "ten").mkdir()
+    write_cifar(tmp_path / "ten", 10, "binary", 320)
+    classes = np.arange(36 * 48, dtype=np.uint8).reshape(36, 48) % 48 // 4
+    for part, number in itertools.product(("train", "val", "test"), range(8)):
+        for folder, pixels in {
+            part: np.dstack([20 * classes] * 3),
+            f"{part}annot": classes,
+        }.items():
+            (tmp_path / "scenes" / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / f"scenes/{folder}/{number}.png")
+    options = "--cifar10", tmp_path / "ten", "--camvid", tmp_path / "scenes", "--epochs", 1
+    study("out", *options, "--rows", "cifar10", "camvid", "--methods", "adaptive")
+    runs = json.loads((tmp_path / "out/accuracy.json").read_text())
+    assert [(run["protocol"]["classes"], len(run["errors"])) for run in runs] == [(11, 1), (2, 1)]
+
+
+def test_a_segmenters_error_is_one_less_the_mean_iou(accuracy):
+    labels, predicted = np.array([[0, 0, 0, 1, -1]]), np.array([[0, 0, 1, 1, 0]])
+    assert accuracy.data.error(predicted, labels) == pytest.approx(1 - (2 / 3 + 1 / 2) / 2)
+
+
+def test_a_label_moves_with_its_pixel(accuracy):
+    random = np.random.RandomState(0)
+    labels = random.randint(-1, 11, (4, 24, 32)).astype(np.int8)
+    pixels = np.stack([20 * (labels.astype(np.uint8) + 1)] * 3, axis=1)
+    moved = accuracy.data.augment_scenes(pixels, labels, random)
+    assert (moved.images == 20 * (moved.labels[:, None] + 1)).all()
+    assert (moved.labels != labels).mean() > 0.5
+
+
 def test_the_schedule_gets_the_two_errors_as_the_method_says(accuracy, tmp_path):
     run = make_run(accuracy, "tiny", "adaptive every=2 forget=7 goal=0.5", tmp_path)
     inputs = [mx.nd.ones((2, 3, 32, 32))]
@@ -91,6 +123,8 @@ def test_no_image_is_in_two_splits(accuracy, count, sizes):
         (["--methods", "adaptive every=0"], "--methods needs whole numbers.*every=0"),
         (["--methods", "bare p=2"], "--methods 'bare p=2' in the row tiny"),
         (["--methods", "bare size=2"], "--methods 'bare size=2' in the row tiny"),
+        (["--rows", "tiny", "camvid"], "a row needs --camvid"),
+        (["--rows", "camvid", "--camvid", ROOT], r"--camvid must hold train/\*.png"),
         (["--rows", "tiny", "tune-long"], "a pretrained row needs --weights"),
         (["--rows", "tune-long", "--weights", __file__], "--weights must be.*test_accuracy.py"),
     ],
