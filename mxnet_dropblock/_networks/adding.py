@@ -8,7 +8,7 @@ from typing import Any, Sequence
 import mxnet as mx
 import numpy as np
 
-from .._gluon import blocks, hosts, trainers
+from .._gluon import blocks, hosts, peers, trainers
 from .._gluon.layer import DropBlock, schedule_for
 from .._rates.schedules import Schedule
 from .._runtime import checks
@@ -17,8 +17,6 @@ from . import attaching, finding, recipes
 from .naming import named_places
 from .places import Place
 from .surveying import Survey
-
-_PEER_MODULES = ("gluoncv.nn.dropblock", "resnest.gluon.dropblock")
 
 
 def _seeds(seed: int | None, count: int, model: Any = None) -> list[int | None]:
@@ -153,14 +151,6 @@ def make_layers(
     return layers
 
 
-def _peers_in(net: Any) -> list[Any]:
-    return [
-        block
-        for _, block in blocks.walk(net)
-        if any(kind.__module__ in _PEER_MODULES for kind in type(block).__mro__)
-    ]
-
-
 def add_dropblock(
     net: Any,
     p: float | Sequence[float] = checks.DEFAULT_P,
@@ -217,10 +207,10 @@ def add_dropblock(
     """
     if isinstance(net, mx.sym.Symbol):
         raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
-    peers, survey = _peers_in(net), Survey(net)
+    theirs, survey = peers.layers_in(net), Survey(net)
     chosen = recipes.recipe_for(survey, recipe, stages, shortcuts, after)
-    meets_peers = peers and after is None and chosen.part == "stage"
-    clash = f"this net has {len(peers)} DropBlock layers of GluonCV or ResNeSt, so ours drop twice"
+    meets_peers = theirs and after is None and chosen.part == "stage"
+    clash = f"this net has {len(theirs)} DropBlock layers of GluonCV or ResNeSt, so ours drop twice"
     remedy = "to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
     if meets_peers and chosen.name == "auto":
         raise ValueError(f"{clash}; {remedy}")
@@ -231,7 +221,7 @@ def add_dropblock(
     added = attaching.attach_to_net(survey, layers)
     trainers.note_net(net)
     hosts.remember(net, added)
-    if meets_peers and any(peer.drop_prob > 0 for peer in peers):
+    if meets_peers and any(peer.drop_prob > 0 for peer in theirs):
         warn(f"{clash}; {remedy}")
     return added
 
@@ -270,11 +260,11 @@ def replace_gluoncv_dropblock(
 ) -> list[DropBlock]:
     """Turn each DropBlock layer of GluonCV or of ``resnest`` into ours, in place, and return them.
 
-    They keep their rates and block sizes. Their ``DropBlockScheduler`` no longer reaches them, so
-    pass a `ramp` or a `schedule`. `seed` and the other options are as for `add_dropblock`. With
+    They keep their rates and block sizes, and their package's ``DropBlockScheduler`` sets their
+    `p`. `seed` and the other options are as for `add_dropblock`. With
     ``edges='centered', calibrate=False``, blocks fall as theirs did.
     """
-    theirs = _peers_in(net)
+    theirs = peers.layers_in(net)
     if not theirs:
         kind = type(net).__name__
         raise ValueError(
@@ -287,8 +277,6 @@ def replace_gluoncv_dropblock(
             for old, seed in zip(theirs, _seeds(seed, len(theirs), net))
         ]
     for old, new in zip(theirs, ours):
-        # The object stays, so it makes no difference how its parent holds it.
-        old.__class__, old.__dict__ = DropBlock, vars(new)
-        old._hold(new._record)
+        peers.convert(old, new)
     blocks.forget_graphs(net)
     return theirs

@@ -4,6 +4,8 @@ import copy
 import gc
 import json
 import pickle
+import sys
+import types
 
 from mxnet_dropblock import (
     DropBlock,
@@ -274,8 +276,8 @@ def test_resnest50_trains_at_any_size_once_its_layers_are_ours(tmp_path):
     schedule = LinearSchedule(1)
     layers = replace_gluoncv_dropblock(net, schedule)
     assert len(layers) == len(places(net)) == 27 and net.layer4[2].dropblock3 is layers[-1]
-    assert {(type(layer), repr(layer)[:29]) for layer in layers} == {
-        (DropBlock, "DropBlock(p=0.1, block_size=3")
+    assert {(isinstance(layer, DropBlock), repr(layer)[:29]) for layer in layers} == {
+        (True, "DropBlock(p=0.1, block_size=3")
     }
     net.load_parameters(file)
     np.testing.assert_allclose(net(array(DATA)).asnumpy(), expected, 1e-4, 1e-5 * expected.std())
@@ -328,10 +330,25 @@ def test_removing_reaches_a_wrapped_backbone_and_leaves_a_nets_own_layers():
     assert dropped(net) == about(0.1)
 
 
-def test_the_layer_of_the_resnest_package_is_replaced_too():
-    attributes = {"__module__": "resnest.gluon.dropblock", "drop_prob": 0.3, "block_size": 3}
-    net = chain(type("DropBlock", (gluon.HybridBlock,), attributes)())
+def test_the_layer_of_the_resnest_package_is_replaced_too(monkeypatch):
+    module = types.ModuleType("resnest.gluon.dropblock")
+    attributes = {"__module__": module.__name__, "drop_prob": 0.3, "block_size": 3}
+    module.DropBlock = type("DropBlock", (gluon.HybridBlock,), attributes)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    net = chain(module.DropBlock())
     assert replace_gluoncv_dropblock(net) == [net[0]] and dropped(net) == about(0.3)
+
+
+def test_gluoncvs_scheduler_sets_the_rate_of_replaced_layers_and_of_their_copies():
+    theirs = gluoncv_module("nn.dropblock")
+    net = chain(theirs.DropBlock(0.1, 3, 8, 14, 14))
+    replace_gluoncv_dropblock(net)
+    net.cast("float32")
+    for each in (pickle.loads(pickle.dumps(net)), copy.deepcopy(net), net):
+        assert each[0].p == 0.1
+        for epoch, rate in enumerate([0.2, 0.4]):
+            theirs.DropBlockScheduler(each, 0, 0.4, 2)(epoch)
+            assert dropped(each) == about(rate)
 
 
 @pytest.mark.one_path
