@@ -44,7 +44,8 @@ test-slow: $(LIBRARY)
 test-install: $(LIBRARY)
 	$(PYTEST) -m install --dist loadgroup $(ARGS)
 
-# The operator's and the layer's tests on MXNet's wheel for 64-bit Arm, under emulation.
+# The operator's and the layer's tests on MXNet's wheel for 64-bit Arm, under emulation. Needs
+# Debian 12 with qemu-user-static and g++-aarch64-linux-gnu. OpenBLAS stands in for Arm's libraries.
 test-aarch64: build/aarch64/bin/python
 	$(call copy_tree,build/aarch64/tree)
 	cd build/aarch64/tree && DROPBLOCK_CUDA=0 ../bin/python setup.py --quiet build_ext --inplace

@@ -5,7 +5,6 @@ import shlex
 
 import mxnet_dropblock
 
-import numpy as np
 import pytest
 
 from support.helpers import ROOT, code_blocks, run_main
@@ -15,7 +14,7 @@ BLOCKS = {
     f"{page.name}-{number}": block
     for page in PAGES
     for number, block in enumerate(code_blocks(page))
-    if block[0] != "text"  # a picture, or a diff
+    if block[0] != "text"  # commands that install, or the changes to a script of another project
 }
 del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 
@@ -24,8 +23,6 @@ del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 def test_a_block_runs(tmp_path, monkeypatch, name):
     language, text = BLOCKS[name]
     monkeypatch.chdir(tmp_path)
-    if "rcnn" in text and np.lib.NumpyVersion(np.__version__) >= "1.24.0":
-        pytest.skip("GluonCV's R-CNNs need an earlier NumPy")
     if language == "python":
         assert "assert " in text
         # It runs in this process, so check here that it would have imported the package first.
@@ -35,6 +32,11 @@ def test_a_block_runs(tmp_path, monkeypatch, name):
         )
         (tmp_path / "block.py").write_text(text, "utf-8")
         run_main(tmp_path / "block.py")
+        return
+    if language == "diff":  # of an example, which test_examples.py runs
+        path, *lines = text.splitlines()
+        source = iter((ROOT / path[len("+++ ") :]).read_text("utf-8").splitlines())
+        assert all(line[1:] in source for line in lines if line != " ...")  # in that order
         return
     assert language == "sh"
     for program, option, *arguments in map(shlex.split, text.splitlines()):

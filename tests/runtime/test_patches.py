@@ -3,6 +3,9 @@
 import re
 import tempfile
 
+from mxnet_dropblock._patches import PATCHES
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
+
 import pytest
 
 from support.helpers import GOLDEN, ROOT, run_python
@@ -71,8 +74,9 @@ print(*at_import)
 """
     with tempfile.NamedTemporaryFile() as file:
         made = {*run_python("-c", PRELUDE + program, file.name).stdout.split(), "library.load"}
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/patches.md").read_text("utf-8"), re.M)
-    assert made == set(re.findall(r"`([\w.]+)`", " ".join(rows))) and len(made) <= 28
+    listed = [name for _, names, *_ in PATCHES for name in names.split()]
+    listed += ["load"] * (not WHY_PORTABLE)
+    assert sorted(each.partition(".")[2] for each in made) == sorted(listed) and len(made) <= 28
 
 
 @pytest.mark.one_path
