@@ -1,4 +1,8 @@
-"""Divides a backbone into stages."""
+"""Divides a backbone into stages.
+
+A *member* is a residual unit or an activation that can get layers. A *tower* is the members of one
+network that runs beside others, as in a two-stream net.
+"""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class Spot(NamedTuple):
 class Place:
     name: str  # as after= takes it
     features: FeatureMap | None = None
-    ways: tuple[Way, ...] = ()  # the best first
+    ways: tuple[Way, ...] = ()  # to splice a layer onto a Gluon block; the best first
     spot: Spot | None = None
     block: Any = None  # the one that the layer goes behind
     is_shortcut: bool = False  # whether it is on a shortcut that no block or node of its own gives
