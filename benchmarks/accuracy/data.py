@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 import mxnet_dropblock  # noqa: F401
 
@@ -129,13 +129,19 @@ def inputs_of(split: Split, row: Row, ctx: mx.Context) -> list[Any]:
     return [to_input(split.images[at : at + SCORING_BATCH_SIZE], row, ctx) for at in starts]
 
 
-def predictions(scores: list[Any]) -> np.ndarray:
-    """`scores` has an array for each batch."""
-    return np.concatenate([each.asnumpy().argmax(1) for each in scores])
+def joined(batches: Iterable[Any]) -> np.ndarray:
+    return np.concatenate([each.asnumpy() for each in batches])
 
 
-def error(predicted: np.ndarray, labels: np.ndarray) -> float:
+def loss(chances: np.ndarray, labels: np.ndarray) -> float:
+    """The mean cross entropy of what has a label."""
+    right = np.take_along_axis(chances, labels[:, None].astype(int), axis=1)[:, 0]
+    return float(-np.log(right[labels >= 0].clip(min=np.finfo(np.float32).tiny)).mean())
+
+
+def error(chances: np.ndarray, labels: np.ndarray) -> float:
     """The fraction of images got wrong, or for labelled pixels 1 - the classes' mean IoU."""
+    predicted = chances.argmax(1)
     if labels.ndim == 1:
         return float((predicted != labels).mean())
     predicted, labels = predicted[labels >= 0], labels[labels >= 0]

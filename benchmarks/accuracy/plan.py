@@ -63,11 +63,16 @@ UNDERFIT = {
     "short": Row(RESNET20, 36, 40_000, "step"),
     "tune-0.05": Row(nets.resnet18, 15, 5_000, "step", 0.05, **_PRETRAINED),
 }
+_CAMVID = {
+    "data": "camvid",
+    "batch_size": 8,
+    "shape": camvid.SHAPE,
+    "methods": (*USUAL_METHODS, "adaptive by=loss"),
+}
 OTHER_DATA = {
     "cifar10": Row(RESNET20, 100, 40_000, "cosine", data="cifar10"),
-    "camvid": Row(
-        nets.Segmenter, 100, 367, "cosine", 0.05, data="camvid", batch_size=8, shape=camvid.SHAPE
-    ),
+    "camvid": Row(nets.Segmenter, 100, 367, "cosine", 0.05, **_CAMVID),
+    "camvid-little": Row(nets.Segmenter, 500, 48, "cosine", 0.05, **_CAMVID),
 }
 ROWS = {
     **OVERFIT,
@@ -91,6 +96,7 @@ class Method(NamedTuple):
     name: str
     layer: dict[str, Any]  # keywords of add_dropblock
     schedule: dict[str, Any]  # keywords of AdaptiveSchedule
+    by: str = "error"  # what steers the schedule: that, or "loss"
     every: int = 1  # epochs from one update of the schedule to the next
     images: int | None = None  # to steer by, if fewer than the row's
     forget: int | None = None  # the epoch after which the schedule is made anew, as by a resume
@@ -117,4 +123,7 @@ def parse_method(text: str) -> Method:
     schedule, loop = take("goal", "gain"), take("every", "images", "forget")
     if not all(isinstance(each, int) and each > 0 for each in loop.values()):
         raise ValueError(f"--methods needs whole numbers from 1 up for {list(loop)}, got {text!r}")
-    return Method(name, keywords, schedule, **loop)
+    measure = take("by")
+    if measure.get("by", "loss") not in ("error", "loss"):
+        raise ValueError(f"--methods takes by=error or by=loss, got {text!r}")
+    return Method(name, keywords, schedule, **measure, **loop)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from .plan import OVERFIT, ROWS, UNDERFIT
+from .plan import OTHER_DATA, OVERFIT, ROWS, UNDERFIT
 
 Cells = Dict[Tuple[str, str], List[Dict[str, Any]]]  # the runs of each row and method, by seed
 
@@ -43,10 +45,13 @@ def _scores(cell: list[dict[str, Any]], split: str) -> str:
 
 
 def gain(cells: Cells, row: str, method: str, split: str) -> float | None:
-    """Over the mean of the row's plain nets."""
-    if method == "nothing" or not {(row, method), (row, "nothing")} <= cells.keys():
-        return None
-    return percent(cells[row, method], split).mean() - percent(cells[row, "nothing"], split).mean()
+    """Over the plain nets of the same seeds, which began alike and saw the same batches."""
+    ours, plain = (
+        {run["seed"]: 100 * run["accuracies"][split] for run in cells.get((row, each), ())}
+        for each in (method, "nothing")
+    )
+    gains = [ours[seed] - plain[seed] for seed in ours if seed in plain]
+    return float(np.mean(gains)) if gains and method != "nothing" else None
 
 
 def _signed(value: float | None) -> str:
@@ -57,10 +62,14 @@ def _last_rate(cell: list[dict[str, Any]]) -> str:
     return f"{np.mean([run['rates'][-1] for run in cell]):.3f}" if cell[0]["rates"] else ""
 
 
+def _steered_rows(cells: Cells) -> list[str]:
+    return [row for row in (*OVERFIT, *UNDERFIT, *OTHER_DATA) if (row, "adaptive") in cells]
+
+
 def summary(cells: Cells) -> str:
-    """The manual's table, on the test images. It needs all usual rows."""
+    """The manual's table, on the test images."""
     rows = []
-    for row in (*OVERFIT, *UNDERFIT):
+    for row in _steered_rows(cells):
         rows.append([row, _scores(cells[row, "nothing"], "test")])
         for method in ("adaptive", "bare"):
             cell = cells.get((row, method))
@@ -83,18 +92,22 @@ def table(cells: Cells, split: str) -> str:
 
 
 def draw_rates(cells: Cells, path: Path) -> None:
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    figure.suptitle("The rate that AdaptiveSchedule chose, for each seed")
-    grid = figure.subplots(2, len(OVERFIT), sharey=True)
-    for axes, rows, title in zip(grid, (OVERFIT, UNDERFIT), ("overfit", "underfit")):
-        axes[0].set_ylabel(f"rate: nets that {title}")
-        for axis, row in zip(axes, rows):
-            for run in cells.get((row, "adaptive"), ()):
-                axis.plot(np.arange(len(run["rates"])) + 1, run["rates"], linewidth=1.2)
-            axis.set(title=row, xlabel="epoch")
-            axis.spines[["top", "right"]].set_visible(False)
-        for axis in axes[len(rows) :]:
+    """The rows that overfit come first, then those that underfit."""
+    rows, columns = _steered_rows(cells), len(OVERFIT)
+    lines = max(math.ceil(len(rows) / columns), 1)
+    figure = Figure(figsize=(10, 2 * lines), layout="constrained")
+    figure.suptitle(
+        "The rate that AdaptiveSchedule chose, for each seed. Dotted: steered by losses"
+    )
+    for axis, row in itertools.zip_longest(figure.subplots(lines, columns, sharey=True).flat, rows):
+        if row is None:
             axis.set_axis_off()
+            continue
+        for method, style in {"adaptive": "-", "adaptive by=loss": ":"}.items():
+            for run in cells.get((row, method), ()):
+                axis.plot(np.arange(len(run["rates"])) + 1, run["rates"], style, linewidth=1.2)
+        axis.set(title=row, xlabel="epoch")
+        axis.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
 

@@ -15,7 +15,7 @@ from mxnet_dropblock import AdaptiveSchedule, add_dropblock, load_state, save_st
 import mxnet as mx
 import numpy as np
 
-from .data import Batch, error, predictions
+from . import data
 from .nets import load_timm_weights
 from .plan import ROWS, parse_method
 
@@ -60,6 +60,7 @@ class Run:
         if self.row.is_pretrained:
             load_timm_weights(self.net, pretrained)
         self.plan = parse_method(method)
+        self.measure = data.loss if self.plan.by == "loss" else data.error
         try:
             self.layers = self._add_layers()
         except (TypeError, ValueError) as error:
@@ -100,7 +101,7 @@ class Run:
         flags.update(static_alloc=True, static_shape=True)
         self.local.graph = mx.nd.CachedOp(symbol, list(flags.items()))
 
-    def step(self, batch: Batch, learning_rate: float) -> Any:
+    def step(self, batch: data.Batch, learning_rate: float) -> Any:
         """Returns the classes' chances."""
         x, targets = batch.x.detach(), batch.targets.detach()  # other runs share these arrays
         before, after = self.inputs[: self.data_index], self.inputs[self.data_index :]
@@ -116,7 +117,7 @@ class Run:
         self.optimizer.update(0, self.weights, self.gradients, self.momenta)
         return chances
 
-    def train_epoch(self, steps: Iterable[tuple[Batch, float]]) -> float:
+    def train_epoch(self, steps: Iterable[tuple[data.Batch, float]]) -> float:
         """Call it in the run's thread. Returns the training error.
 
         Between epochs, the net holds the weights.
@@ -129,10 +130,10 @@ class Run:
             view.copyto(each.data())
         self.epochs_done += 1
         chances, labels = zip(*done)
-        return error(predictions(list(chances)), np.concatenate(labels))
+        return self.measure(data.joined(chances), np.concatenate(labels))
 
     def predict(self, inputs: list[Any]) -> np.ndarray:
-        return predictions(list(map(self.net, inputs)))
+        return data.joined(self.net(x).softmax(axis=1) for x in inputs)
 
     def end_epoch(self, training_error: float, inputs: list[Any], labels: np.ndarray) -> None:
         """The lines of the README, on the steering images."""
@@ -140,7 +141,7 @@ class Run:
         if plan.name == "adaptive" and self.epochs_done % plan.every == 0:
             # The split is in the order of the classes, so a part of it is spread over the whole.
             stride = max(len(labels) // (plan.images or len(labels)), 1)
-            validation_error = error(self.predict(inputs)[::stride], labels[::stride])
+            validation_error = self.measure(self.predict(inputs)[::stride], labels[::stride])
             schedule = self.layers[-1].schedule
             schedule.update(training_error=training_error, validation_error=validation_error)
             self.errors.append([round(training_error, 4), round(validation_error, 4)])

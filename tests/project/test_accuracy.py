@@ -78,14 +78,16 @@ def test_the_other_data_sets_train(study, tmp_path):
             (tmp_path / "scenes" / folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(tmp_path / f"scenes/{folder}/{number}.png")
     options = "--cifar10", tmp_path / "ten", "--camvid", tmp_path / "scenes", "--epochs", 1
-    study("out", *options, "--rows", "cifar10", "camvid", "--methods", "adaptive")
+    study("out", *options, "--rows", "cifar10", "camvid", "--methods", "adaptive by=loss")
     runs = json.loads((tmp_path / "out/accuracy.json").read_text())
     assert [(run["protocol"]["classes"], len(run["errors"])) for run in runs] == [(11, 1), (2, 1)]
 
 
-def test_a_segmenters_error_is_one_less_the_mean_iou(accuracy):
-    labels, predicted = np.array([[0, 0, 0, 1, -1]]), np.array([[0, 0, 1, 1, 0]])
-    assert accuracy.data.error(predicted, labels) == pytest.approx(1 - (2 / 3 + 1 / 2) / 2)
+def test_a_segmenters_two_figures_leave_out_pixels_with_no_label(accuracy):
+    labels, first = np.array([[0, 0, 0, 1, -1]]), np.array([[0.9, 0.8, 0.4, 0.3, 1]])
+    chances = np.stack([first, 1 - first], axis=1)
+    assert accuracy.data.error(chances, labels) == pytest.approx(1 - (2 / 3 + 1 / 2) / 2)
+    assert accuracy.data.loss(chances, labels) == pytest.approx(-np.log(0.9 * 0.8 * 0.4 * 0.7) / 4)
 
 
 def test_a_label_moves_with_its_pixel(accuracy):
@@ -121,6 +123,7 @@ def test_no_image_is_in_two_splits(accuracy, count, sizes):
         (["--methods", "bare p"], "--methods takes KEY=VALUE.*'bare p'"),
         (["--methods", "nothing p=0.1"], "--methods takes KEY=VALUE.*'nothing p=0.1'"),
         (["--methods", "adaptive every=0"], "--methods needs whole numbers.*every=0"),
+        (["--methods", "adaptive by=iou"], "--methods takes by=error or by=loss.*by=iou"),
         (["--methods", "bare p=2"], "--methods 'bare p=2' in the row tiny"),
         (["--methods", "bare size=2"], "--methods 'bare size=2' in the row tiny"),
         (["--rows", "tiny", "camvid"], "a row needs --camvid"),
@@ -145,6 +148,10 @@ def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
     assert report.table(cells, "validation") in page("docs/results/accuracy-screening.md")
     gains = [report.gain(cells, row, "adaptive", "test") for row in report.OVERFIT]
     assert f"gained {np.mean(gains):.2f} points on average" in page("docs/accuracy.md")
+    gains = [
+        report.gain(cells, row, "adaptive by=loss", "test") for row in ("camvid-little", "camvid")
+    ]
+    assert "gained {:.2f} there and {:.2f} in camvid".format(*gains) in page("docs/accuracy.md")
     for row in report.OVERFIT:
         means = (
             report.percent(cells[row, each], "test").mean() for each in ("nothing", "adaptive")
