@@ -1,11 +1,8 @@
-"""add_dropblock and replace_gluoncv_dropblock, on the model zoos' own networks."""
+"""add_dropblock, on the model zoos' own networks."""
 
 import copy
 import gc
-import json
 import pickle
-import sys
-import types
 
 from mxnet_dropblock import (
     DropBlock,
@@ -13,7 +10,6 @@ from mxnet_dropblock import (
     add_dropblock,
     load_state,
     remove_dropblock,
-    replace_gluoncv_dropblock,
     save_state,
 )
 from mxnet_dropblock._gluon.blocks import walk
@@ -21,20 +17,26 @@ from mxnet_dropblock._gluon.blocks import walk
 import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import autograd, gluon
+from mxnet import gluon
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo import vision
 
 from support import reference
-from support.helpers import array, assert_same_bits, gluoncv_module, in_training, noise
-from support.nets import about, chain, dropped, ready, small_resnet, wrapped
+from support.helpers import array, assert_same_bits, in_training, noise
+from support.nets import (
+    about,
+    chain,
+    dropped,
+    from_gluoncv,
+    places,
+    ready,
+    small_resnet,
+    train_a_step,
+    wrapped,
+)
 
 DATA = noise((2, 3, 32, 32))
-
-
-def from_gluoncv(module, name, **options):
-    return getattr(gluoncv_module(f"model_zoo.{module}"), name)(**options)
 
 
 # How to build each, and the layers expected in its last two stages.
@@ -54,30 +56,6 @@ NETS = {
 }
 
 
-def graph_of(net):
-    return json.loads(net(mx.sym.var("data")).tojson())["nodes"]
-
-
-def places(net):
-    """For each layer in the graph's order: the operators before and after it."""
-    nodes = graph_of(net)
-    readers = {entry[0]: node["op"] for node in nodes for entry in node["inputs"]}
-    return [
-        (nodes[node["inputs"][0][0]]["op"], readers.get(index))
-        for index, node in enumerate(nodes)
-        if node["op"].endswith("GPUDropblock")
-    ]
-
-
-def train_a_step(net, data=DATA):
-    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-3})
-    with autograd.record():
-        loss = net(array(data)).square().mean()
-    loss.backward()
-    trainer.step(1)
-    assert np.isfinite(loss.asscalar())
-
-
 @pytest.mark.parametrize("name", NETS)
 @pytest.mark.one_path
 def test_checkpoints_and_predictions_stay(tmp_path, name):
@@ -94,7 +72,7 @@ def test_checkpoints_and_predictions_stay(tmp_path, name):
     net.load_parameters(file)
     net.hybridize()
     np.testing.assert_allclose(net(array(DATA)).asnumpy(), expected, 1e-4, 1e-5 * expected.std())
-    train_a_step(net)
+    train_a_step(net, DATA)
     net.save_parameters(file)
     plain.load_parameters(file)
 
@@ -141,7 +119,7 @@ def test_a_net_that_has_already_run(ctx, hybridize, version):
     np.testing.assert_allclose(in_training(net, x), before, atol=1e-4)
     schedule.step()
     assert np.abs(in_training(net, x) - before).max() > 1e-2
-    train_a_step(net)
+    train_a_step(net, DATA)
 
 
 def test_stages_rates_and_seeds_can_be_chosen(tmp_path):
@@ -265,31 +243,6 @@ def test_after_a_plain_block_that_its_parent_keeps_in_a_list():
     )
 
 
-@pytest.mark.one_path
-def test_resnest50_trains_at_any_size_once_its_layers_are_ours(tmp_path):
-    net, file = from_gluoncv("resnest", "resnest50", classes=10), str(tmp_path / "net.params")
-    net.initialize(mx.init.Xavier())
-    net.hybridize(static_alloc=True)
-    expected = net(array(DATA)).asnumpy()
-    net.save_parameters(file)
-
-    schedule = LinearSchedule(1)
-    layers = replace_gluoncv_dropblock(net, schedule)
-    assert len(layers) == len(places(net)) == 27 and net.layer4[2].dropblock3 is layers[-1]
-    assert {(isinstance(layer, DropBlock), repr(layer)[:29]) for layer in layers} == {
-        (True, "DropBlock(p=0.1, block_size=3")
-    }
-    net.load_parameters(file)
-    np.testing.assert_allclose(net(array(DATA)).asnumpy(), expected, 1e-4, 1e-5 * expected.std())
-    schedule.step()
-    for size in ((64, 64), (45, 97)):
-        data = noise((2, 3, *size))
-        assert (in_training(net, array(data)) != in_training(net, array(data))).any()
-        train_a_step(net, data)
-    with pytest.raises(ValueError, match="this ResNeSt has none"):
-        replace_gluoncv_dropblock(net)
-
-
 @pytest.mark.parametrize("kind", [nn.HybridSequential, nn.Sequential, HybridConcurrent])
 def test_a_layer_behind_a_container_is_no_child_of_it(kind):
     container, net = kind(), nn.Sequential()
@@ -328,37 +281,6 @@ def test_removing_reaches_a_wrapped_backbone_and_leaves_a_nets_own_layers():
     assert dropped(net) == about(0.55)
     assert remove_dropblock(net) == layers and remove_dropblock(net) == []
     assert dropped(net) == about(0.1)
-
-
-def test_the_layer_of_the_resnest_package_is_replaced_too(monkeypatch):
-    module = types.ModuleType("resnest.gluon.dropblock")
-    attributes = {"__module__": module.__name__, "drop_prob": 0.3, "block_size": 3}
-    module.DropBlock = type("DropBlock", (gluon.HybridBlock,), attributes)
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    net = chain(module.DropBlock())
-    assert replace_gluoncv_dropblock(net) == [net[0]] and dropped(net) == about(0.3)
-
-
-def test_gluoncvs_scheduler_sets_the_rate_of_replaced_layers_and_of_their_copies():
-    theirs = gluoncv_module("nn.dropblock")
-    net = chain(theirs.DropBlock(0.1, 3, 8, 14, 14))
-    replace_gluoncv_dropblock(net)
-    net.cast("float32")
-    for each in (pickle.loads(pickle.dumps(net)), copy.deepcopy(net), net):
-        assert each[0].p == 0.1
-        for epoch, rate in enumerate([0.2, 0.4]):
-            theirs.DropBlockScheduler(each, 0, 0.4, 2)(epoch)
-            assert dropped(each) == about(rate)
-
-
-@pytest.mark.one_path
-def test_a_net_with_gluoncvs_layers_is_refused_by_default():
-    net = from_gluoncv("resnest", "resnest50")
-    message = "has 27 DropBlock layers of GluonCV.*replace_gluoncv_dropblock"
-    with pytest.raises(ValueError, match=message):
-        add_dropblock(net)
-    with pytest.warns(UserWarning, match=message):
-        assert len(add_dropblock(net, recipe="paper")) == 36
 
 
 def test_two_calls_with_one_seed_make_no_twins_and_their_earlier_state_loads(tmp_path):

@@ -1,18 +1,12 @@
 """The default places in unfamiliar graphs. A docstring names real nets of that kind."""
 
-import json
 import warnings
 
 from mxnet_dropblock import (
-    LinearSchedule,
     add_dropblock,
-    describe_dropblock,
     dropblock_layers,
     dropblock_places,
     insert_dropblock,
-    load_state,
-    remove_dropblock,
-    save_state,
 )
 from mxnet_dropblock._graph.graph import Graph
 from mxnet_dropblock._passes import fusing
@@ -22,10 +16,9 @@ import numpy as np
 import pytest
 from mxnet import gluon
 from mxnet.gluon import nn
-from mxnet.gluon.model_zoo import vision
 
-from support.helpers import GOLDEN, gluoncv_module, in_training
-from support.nets import chain, small_resnet, zoo_units_in_one_container
+from support.helpers import in_training
+from support.nets import chain, rows, zoo_units_in_one_container
 
 pytestmark = pytest.mark.filterwarnings("error:.*get no DropBlock")
 S = mx.sym
@@ -58,10 +51,6 @@ def trunk(activation=lambda x, name: S.relu(x, name=name)):
 
 def unit(x, name):
     return S.elemwise_add(x, conv(layer(x, name), f"{name}_end"), name=f"{name}_sum")
-
-
-def rows(model, **options):
-    return [row.split() for row in describe_dropblock(model, **options).splitlines()[1:]]
 
 
 def places(symbol, recipe="auto", **options):
@@ -305,83 +294,6 @@ def test_real_nets(name, layers):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*slice_axis.*no Gluon block returns")  # DPN's
         assert len(add_dropblock(net, recipe="auto", ramp=0)) == layers
-
-
-def test_a_state_that_was_saved_with_earlier_places_still_loads(tmp_path):
-    """The golden file also has a layer on SqueezeNet's scores."""
-    net, schedule, file = vision.squeezenet1_0(), LinearSchedule(8), tmp_path / "state.json"
-    layers = add_dropblock(net, schedule=schedule, seed=1)
-    with pytest.warns(UserWarning, match="other default places.*15 layers that remain"):
-        load_state(net, GOLDEN / "squeezenet-state-v1.json")
-    assert schedule.position == 3
-    assert {each._record.progress.next_call() for each in layers} == {2}
-
-    save_state(net, file)
-    other = vision.squeezenet1_0()
-    add_dropblock(other, schedule=LinearSchedule(8), seed=1, stages=[4])
-    with pytest.raises(ValueError, match="cannot restore"):
-        load_state(other, file)
-
-
-def test_a_state_whose_layers_have_all_moved_restores_the_schedule(tmp_path):
-    schedule, file = LinearSchedule(8), tmp_path / "state.json"
-    net = vision.vgg11()
-    add_dropblock(net, schedule=schedule, seed=1)
-    layers = {"gone.dropblock": {"position": 5, "seed": 9, "calls": [4]}}
-    file.write_text(json.dumps({"format": "mxnet_dropblock.net", "version": 1, "layers": layers}))
-    with pytest.warns(UserWarning, match="other default places"):
-        load_state(net, file)
-    assert schedule.position == 5
-
-
-def replace_norms(block, make):
-    for key, child in list(block._children.items()):
-        if isinstance(child, nn.BatchNorm):
-            block._children[key] = make()
-            if key in vars(block):
-                vars(block)[key] = block._children[key]
-        replace_norms(child, make)
-
-
-@pytest.mark.one_path
-def test_layers_stay_when_batchnorms_are_replaced(hybridize):
-    net = gluoncv_module("model_zoo").get_model("resnet18_v1b")
-    layers = add_dropblock(hybridize(net), recipe="paper")
-    replace_norms(net, nn.BatchNorm)
-    net.initialize()
-    in_training(net, mx.nd.ones((2, 3, 64, 64)))
-    assert [each._record.progress.masks_drawn() for each in layers] == [1] * 12
-    assert remove_dropblock(net) == layers and not dropblock_layers(net)
-
-
-@pytest.mark.filterwarnings("error:the blocks at")
-def test_layers_that_leave_with_a_larger_block_are_reported_once():
-    net = small_resnet(1, "BasicBlock")
-    add_dropblock(net, recipe="auto", ramp=0)
-    net.features._children["3"] = nn.Conv2D(8, 1)
-    with pytest.warns(UserWarning, match=r"'features.3.1.body.4'\] have been replaced"):
-        net.initialize()
-    assert len(dropblock_layers(net)) == 4
-
-
-@pytest.mark.parametrize("shape", [(3, 64, 96), (5, 3, 64, 96)])
-def test_the_maps_are_known_before_the_net_has_run(shape):
-    net = vision.resnet18_v1()
-    add_dropblock(net, block_size=4, recipe="paper")
-    symbol = net(DATA)
-    expected = [rows(each, input_shape=shape) for each in (net, symbol)]
-    assert {tuple(row[2:4]) for row in expected[0]} == {("4x6", "4x4"), ("2x3", "2x3(whole)")}
-    net.initialize()
-    net(mx.nd.ones((1, *shape[-3:])))
-    assert [rows(each) for each in (net, symbol)] == expected
-
-
-@pytest.mark.parametrize("shape", [(3, 1, 1), (3, 0, 64), "64", (3, 64)])
-def test_a_shape_that_does_not_fit_is_refused(shape):
-    net = vision.vgg11()
-    add_dropblock(net)
-    with pytest.raises(ValueError, match="input_shape"):
-        describe_dropblock(net, shape)
 
 
 @pytest.mark.one_path

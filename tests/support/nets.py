@@ -1,19 +1,21 @@
 """Small networks that several test files use, and ways of running them."""
 
 import collections
+import json
 
-from mxnet_dropblock import CosineSchedule, DropBlock, LinearSchedule
+from mxnet_dropblock import CosineSchedule, DropBlock, LinearSchedule, describe_dropblock
 from mxnet_dropblock._graph.graph import Graph
 from mxnet_dropblock._passes import fusing
 
 import mxnet as mx
+import numpy as np
 import pytest
 from mxnet import autograd, gluon
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
 from support import reference
-from support.helpers import in_training, noise
+from support.helpers import array, gluoncv_module, in_training, noise
 
 SHAPE = (16, 16, 14, 14)
 
@@ -111,3 +113,35 @@ def half_way():
 def zoo_units_in_one_container():
     units = (vision.BasicBlockV2(8 * factor, 2, downsample=True) for factor in (2, 3, 4))
     return chain(nn.Conv2D(8, 3, padding=1), *units)
+
+
+def from_gluoncv(module, name, **options):
+    return getattr(gluoncv_module(f"model_zoo.{module}"), name)(**options)
+
+
+def graph_of(net):
+    return json.loads(net(mx.sym.var("data")).tojson())["nodes"]
+
+
+def places(net):
+    """For each layer in the graph's order: the operators before and after it."""
+    nodes = graph_of(net)
+    readers = {entry[0]: node["op"] for node in nodes for entry in node["inputs"]}
+    return [
+        (nodes[node["inputs"][0][0]]["op"], readers.get(index))
+        for index, node in enumerate(nodes)
+        if node["op"].endswith("GPUDropblock")
+    ]
+
+
+def train_a_step(net, data):
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-3})
+    with autograd.record():
+        loss = net(array(data)).square().mean()
+    loss.backward()
+    trainer.step(1)
+    assert np.isfinite(loss.asscalar())
+
+
+def rows(model, **options):
+    return [row.split() for row in describe_dropblock(model, **options).splitlines()[1:]]
