@@ -20,7 +20,7 @@ STRATEGIES = [
     ON_GPU(("gpu", "auto")),
     *(
         pytest.param(("gpu", name), marks=[pytest.mark.gpu, ONE_PATH])
-        for name in ("serial", "small-tiles", "little-memory")
+        for name in ("serial", "small-tiles", "little-memory", "two-launches")
     ),
 ]
 

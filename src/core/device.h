@@ -16,6 +16,9 @@ struct Device {
 
   void (*apply)(const MaskState& state, const ApplyParams& params, void* stream);
   void (*fused_forward)(const FusedForwardParams& params, void* stream);
+  // `draw` into a term's state, and then `fused_forward`. A GPU may do both in one launch.
+  void (*draw_then_fused_forward)(const MaskParams& mask, const MaskState& state,
+                                  const FusedForwardParams& params, void* stream);
   void (*fused_backward)(const FusedBackwardParams& params, void* stream);
   // out = (kept ? 1 : 0)
   void (*unpack)(const MaskState& state, DType dtype, void* out, void* stream);

@@ -16,14 +16,26 @@ std::atomic<const Kernels*> chosen_kernels{BestKernels()};
 
 const int fork_handler = pthread_atfork(nullptr, nullptr, UseOneThread);
 
+void DrawThenFusedForward(const MaskParams& mask, const MaskState& state,
+                          const FusedForwardParams& params, void*) {
+  Draw(mask, state, nullptr);
+  FusedForward(params, nullptr);
+}
+
 void Copy(void* to, const void* from, size_t bytes, void*) { memcpy(to, from, bytes); }
 
 void Clear(void* array, size_t bytes, void*) { memset(array, 0, bytes); }
 
 }  // namespace
 
-const Device kDevice{
-    Draw, Load, Apply, FusedForward, FusedBackward, Unpack, {Copy, Copy, Clear, nullptr}};
+const Device kDevice{Draw,
+                     Load,
+                     Apply,
+                     FusedForward,
+                     DrawThenFusedForward,
+                     FusedBackward,
+                     Unpack,
+                     {Copy, Copy, Clear, nullptr}};
 
 const Kernels& ChosenKernels() { return *chosen_kernels; }
 

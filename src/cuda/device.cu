@@ -4,6 +4,7 @@
 
 #include "cuda/apply.cuh"
 #include "cuda/draw/draw.cuh"
+#include "cuda/draw_and_pass.cuh"
 #include "cuda/fused.cuh"
 
 namespace dropblock::cuda {
@@ -45,12 +46,14 @@ const Device kDevice{Draw,
                      Load,
                      LaunchApply,
                      LaunchFusedForward,
+                     DrawThenFusedForward,
                      LaunchFusedBackward,
                      Unpack,
                      {Copy, Fetch, Clear, NewCount}};
 
 bool ForceStrategy(std::string_view name) {
-  constexpr std::string_view kNames[] = {"auto", "serial", "small-tiles", "little-memory"};
+  constexpr std::string_view kNames[] = {"auto", "serial", "small-tiles", "little-memory",
+                                         "two-launches"};
   const auto found = std::find(std::begin(kNames), std::end(kNames), name);
   if (found == std::end(kNames)) return false;
   strategy = Strategy(found - kNames);

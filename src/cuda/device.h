@@ -11,7 +11,8 @@ namespace dropblock::cuda {
 extern const Device kDevice;
 
 // For tests: "auto", "serial" (no overlap between kernels, as before Hopper), "small-tiles" (which
-// also overflow their list of darts) or "little-memory" (a T4's tiles). False for any other name.
+// also overflow their list of darts), "little-memory" (a T4's tiles) or "two-launches" (also for a
+// small fused layer). False for any other name.
 bool ForceStrategy(std::string_view name);
 
 }  // namespace dropblock::cuda

@@ -47,10 +47,10 @@ __device__ __forceinline__ void StoreBits(const MaskState& state, uint32_t cell,
   if (cell % 8 == 0 && cell < state.cells) BytesOf(state)[cell / 8] = byte;
 }
 
-// This thread's vector number `i`.
-template <int kWidth>
-__device__ __forceinline__ uint32_t VectorAt(int i) {
-  return (blockIdx.x * kLoads<kWidth> + i) * kApplyThreads + threadIdx.x;
+// This thread's vector number `i`, of the `kCount` that it has in a part of the tensor.
+template <int kCount>
+__device__ __forceinline__ uint32_t VectorAt(uint32_t part, int i) {
+  return (part * kCount + i) * kApplyThreads + threadIdx.x;
 }
 
 // As Activate, with a bit for each value. It branches on the kind once for them all.
@@ -73,17 +73,18 @@ __device__ __forceinline__ uint32_t ActivateAll(Wide<T> (&values)[kWidth], Activ
 // Where a kernel's activation is.
 enum class Activates { kNowhere, kFirst, kLast };
 
-// The formula of FusedForwardParams.
-template <typename T, int kWidth, int kTerms, Activates kActivates>
-__global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForwardParams params) {
+// The formula of FusedForwardParams, for a whole thread block. It does part number `part` of the
+// tensor, which has `kCount` vectors for each thread.
+template <typename T, int kWidth, int kCount, int kTerms, Activates kActivates>
+__device__ __forceinline__ void ForwardPart(const FusedForwardParams& params, uint32_t part) {
   using Vector = Raw<T, kWidth>;
   const uint32_t vectors = params.terms[0].state.cells / kWidth;
   // Threads past the end repeat the last vector, and store nothing.
-  const auto source = [&](int i) { return min(VectorAt<kWidth>(i), vectors - 1); };
+  const auto source = [&](int i) { return min(VectorAt<kCount>(part, i), vectors - 1); };
   // The data does not depend on the masks, so its loads start while they are being drawn.
-  Vector inputs[kLoads<kWidth>][kTerms];
+  Vector inputs[kCount][kTerms];
 #pragma unroll
-  for (int i = 0; i < kLoads<kWidth>; ++i) {
+  for (int i = 0; i < kCount; ++i) {
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
       inputs[i][term] = static_cast<const Vector*>(params.terms[term].in)[source(i)];
@@ -91,8 +92,8 @@ __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForward
   }
   AwaitPrevious();
 #pragma unroll
-  for (int i = 0; i < kLoads<kWidth>; ++i) {
-    const uint32_t vector = VectorAt<kWidth>(i);
+  for (int i = 0; i < kCount; ++i) {
+    const uint32_t vector = VectorAt<kCount>(part, i);
     Factor<T> factors[kTerms];
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
@@ -133,6 +134,11 @@ __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForward
   }
 }
 
+template <typename T, int kWidth, int kTerms, Activates kActivates>
+__global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForwardParams params) {
+  ForwardPart<T, kWidth, kLoads<kWidth>, kTerms, kActivates>(params, blockIdx.x);
+}
+
 // The formula of FusedBackwardParams.
 template <typename T, int kWidth, int kTerms, Activates kLeaks>
 __global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwardParams params) {
@@ -143,7 +149,7 @@ __global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwa
   uint32_t signs[kLoads<kWidth>];
 #pragma unroll
   for (int i = 0; i < kLoads<kWidth>; ++i) {
-    const uint32_t vector = VectorAt<kWidth>(i), cell = vector * kWidth;
+    const uint32_t vector = VectorAt<kLoads<kWidth>>(blockIdx.x, i), cell = vector * kWidth;
     if (vector >= vectors) break;
     if (kLeaks != Activates::kNowhere) signs[i] = BytesOf(params.signs)[cell / 8] >> cell % 8;
     inputs[i] = static_cast<const Vector*>(params.in)[vector];
@@ -156,7 +162,7 @@ __global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwa
   }
 #pragma unroll
   for (int i = 0; i < kLoads<kWidth>; ++i) {
-    const uint32_t vector = VectorAt<kWidth>(i);
+    const uint32_t vector = VectorAt<kLoads<kWidth>>(blockIdx.x, i);
     if (vector >= vectors) break;
     auto gradient = BitCast<Cells<T, kWidth>>(inputs[i]);
     if (params.addend) {
@@ -191,13 +197,28 @@ __global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwa
   }
 }
 
-// Calls `launch(type, width, terms, thread_blocks)`, with the second and third as constants.
-// `addresses` is the OR of those of all the tensors.
-template <typename Params, typename Launch>
-void WithFusedShape(const Params& params, uintptr_t addresses, Launch launch) {
+inline uintptr_t AddressesOf(const FusedForwardParams& params, int term) {
+  return uintptr_t(params.out) | uintptr_t(params.terms[term].in);
+}
+
+inline uintptr_t AddressesOf(const FusedBackwardParams& params, int term) {
+  return uintptr_t(params.in) | uintptr_t(params.addend) | uintptr_t(params.terms[term].out);
+}
+
+// Whether each tensor, and each group of cells in it, is whole vectors of 16 bytes.
+template <typename Params>
+bool IsAligned(const Params& params) {
+  uintptr_t bits = 0;
   for (int term = 0; term < params.count; ++term) {
-    addresses |= params.terms[term].state.group_cells.value * SizeOf(params.dtype);
+    bits |= AddressesOf(params, term) |
+            params.terms[term].state.group_cells.value * SizeOf(params.dtype);
   }
+  return bits % 16 == 0;
+}
+
+// Calls `launch(type, width, terms, thread_blocks)`, with the second and third as constants.
+template <typename Params, typename Launch>
+void WithFusedShape(const Params& params, Launch launch) {
   WithType(params.dtype, [&](auto type) {
     const auto with_width = [&](auto width) {
       constexpr int kWidth = decltype(width)::value;
@@ -206,20 +227,18 @@ void WithFusedShape(const Params& params, uintptr_t addresses, Launch launch) {
       params.count > 1 ? launch(type, width, std::integral_constant<int, 2>(), thread_blocks)
                        : launch(type, width, std::integral_constant<int, 1>(), thread_blocks);
     };
-    addresses % 16 ? with_width(std::integral_constant<int, 1>())
-                   : with_width(std::integral_constant<int, 16 / sizeof(type)>());
+    IsAligned(params) ? with_width(std::integral_constant<int, 16 / sizeof(type)>())
+                      : with_width(std::integral_constant<int, 1>());
   });
 }
 
 inline void LaunchFusedForward(const FusedForwardParams& params, void* stream) {
-  auto addresses = reinterpret_cast<uintptr_t>(params.out);
   bool follows_draw = false;
   for (int term = 0; term < params.count; ++term) {
-    addresses |= reinterpret_cast<uintptr_t>(params.terms[term].in);
     follows_draw = follows_draw || params.terms[term].source == StateSource::kJustFilled;
   }
   const Launcher launcher = follows_draw ? Overlapping(stream) : InOrder(stream);
-  WithFusedShape(params, addresses, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
+  WithFusedShape(params, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
     using T = decltype(type);
     constexpr int kWidth = decltype(width)::value, kTerms = decltype(terms)::value;
     const auto kernel =
@@ -231,12 +250,7 @@ inline void LaunchFusedForward(const FusedForwardParams& params, void* stream) {
 }
 
 inline void LaunchFusedBackward(const FusedBackwardParams& params, void* stream) {
-  auto addresses =
-      reinterpret_cast<uintptr_t>(params.in) | reinterpret_cast<uintptr_t>(params.addend);
-  for (int term = 0; term < params.count; ++term) {
-    addresses |= reinterpret_cast<uintptr_t>(params.terms[term].out);
-  }
-  WithFusedShape(params, addresses, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
+  WithFusedShape(params, [&](auto type, auto width, auto terms, uint32_t thread_blocks) {
     using T = decltype(type);
     constexpr int kWidth = decltype(width)::value, kTerms = decltype(terms)::value;
     const auto kernel =

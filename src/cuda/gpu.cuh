@@ -8,7 +8,7 @@
 namespace dropblock::cuda {
 
 // See ForceStrategy.
-enum class Strategy { kAuto, kSerial, kSmallTiles, kLittleMemory };
+enum class Strategy { kAuto, kSerial, kSmallTiles, kLittleMemory, kTwoLaunches };
 inline std::atomic<Strategy> strategy{Strategy::kAuto};
 
 // Never launched. Its attributes tell which architecture's code the driver has picked.

@@ -44,20 +44,28 @@ Shape PackedShape(const Sizes& data) {
   return Sizes{int64_t(MaskState::MaskBytes(CountCells(data)))};
 }
 
-Shape StateShape(const Sizes& data, bool per_sample) {
+Shape StateShape(const Sizes& data, bool per_sample) { return Sizes{StateWords(data, per_sample)}; }
+
+int64_t StateWords(const Sizes& data, bool per_sample) {
   const uint32_t cells = CountCells(data);
-  return Sizes{int64_t(MaskState::Bytes(cells, cells ? GroupsOf(data, per_sample) : 1) / 4)};
+  return MaskState::Bytes(cells, cells ? GroupsOf(data, per_sample) : 1) / 4;
+}
+
+void RequireWords(const Array& state, int64_t words, const Sizes& data) {
+  if (state.sizes.size() == 1 && state.sizes[0] == words) return;
+  Refuse("a state of shape " + FormatTuple(state.sizes) + " does not belong to data of shape " +
+         FormatTuple(data));
+}
+
+MaskState StateAt(uint32_t* words, const Sizes& data, bool per_sample) {
+  const uint32_t cells = CountCells(data);
+  return {words, cells, Divisor(cells / GroupsOf(data, per_sample))};
 }
 
 std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per_sample) {
-  const uint32_t cells = CountCells(data.sizes);
-  if (cells == 0) return {};
-  if (state.sizes != StateShape(data.sizes, per_sample)) {
-    Refuse("a state of shape " + FormatTuple(state.sizes) + " does not belong to data of shape " +
-           FormatTuple(data.sizes));
-  }
-  return MaskState{static_cast<uint32_t*>(state.data), cells,
-                   Divisor(cells / GroupsOf(data.sizes, per_sample))};
+  if (CountCells(data.sizes) == 0) return {};
+  RequireWords(state, StateWords(data.sizes, per_sample), data.sizes);
+  return StateAt(static_cast<uint32_t*>(state.data), data.sizes, per_sample);
 }
 
 CellOrder OrderOf(const Call& call) {

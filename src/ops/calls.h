@@ -24,7 +24,12 @@ const Device& DeviceOf(const Call& call);
 // Of the arrays that hold a packed mask, in bytes, and a MaskState, in words.
 Shape PackedShape(const Sizes& data);
 Shape StateShape(const Sizes& data, bool per_sample);
+int64_t StateWords(const Sizes& data, bool per_sample);
 
+// Refuses a state of any other shape than (words,).
+void RequireWords(const Array& state, int64_t words, const Sizes& data);
+// `data` must hold a cell.
+MaskState StateAt(uint32_t* words, const Sizes& data, bool per_sample);
 // Nothing if the data is empty.
 std::optional<MaskState> StateOf(const Array& state, const Array& data, bool per_sample);
 

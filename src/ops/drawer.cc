@@ -60,15 +60,14 @@ void MaskDrawer::CheckShape(const Sizes& data) const {
           : options_.CheckShape(data);
 }
 
-bool MaskDrawer::Draw(const Call& call, RecordView* view, const MaskState& state) const {
+std::optional<MaskParams> MaskDrawer::NextMask(const Call& call, RecordView* view) const {
   auto params = view ? ParamsFromRecord(call, *view) : ParamsFromAttributes(call);
-  if (!params) return false;
+  if (!params) return params;
   if (!options_.seed) call.add_randomness(&*params);
   if (const size_t bytes = params->ScratchBytes()) {
     params->scratch = static_cast<uint32_t*>(call.scratch(bytes));
   }
-  DeviceOf(call).draw(*params, state, call.stream);
-  return true;
+  return params;
 }
 
 std::optional<MaskParams> MaskDrawer::ParamsFromAttributes(const Call& call) const {

@@ -29,11 +29,11 @@ class MaskDrawer {
   Record* Follows() const { return record_.get(); }
   void CheckShape(const Sizes& data) const;
 
-  // Returns false, and leaves the state alone, if the call drops nothing. `view` is of the record.
-  bool Draw(const Call& call, RecordView* view, const MaskState& state) const;
+  // The call's mask, or nothing if it drops nothing. `view` is of the record. Draw it before asking
+  // for the call's next, which may move the scratch space.
+  std::optional<MaskParams> NextMask(const Call& call, RecordView* view) const;
 
  private:
-  // These two return nothing for a call that drops nothing.
   std::optional<MaskParams> ParamsFromAttributes(const Call& call) const;
   std::optional<MaskParams> ParamsFromRecord(const Call& call, RecordView& view) const;
   MaskParams ParamsOf(const MaskOptions& options, bool always, const Call& call) const;

@@ -1,4 +1,5 @@
 // GPUDropblock: draws a mask and applies it.
+#include "ops/calls.h"
 #include "ops/drawer.h"
 #include "ops/masking.h"
 #include "ops/operators.h"
@@ -25,7 +26,9 @@ class Dropblock : public MaskingOperator {
   void CheckShape(const Sizes& data) const override { drawer_.CheckShape(data); }
 
   bool FillState(const Call& call, const MaskState& state) const override {
-    return drawer_.Draw(call, call.views ? call.views[0].get() : nullptr, state);
+    const auto mask = drawer_.NextMask(call, call.views ? call.views[0].get() : nullptr);
+    if (mask) DeviceOf(call).draw(*mask, state, call.stream);
+    return mask.has_value();
   }
 
   const MaskDrawer drawer_;

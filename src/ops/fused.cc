@@ -84,15 +84,22 @@ class Fused : public PointwiseOperator {
                               {},
                               call.outputs[0].data};
     params.activation.zeroes_nan = call.on_gpu ? gpu_zeroes_nan_ : is_onednns;
+    const Device& device = DeviceOf(call);
+    // The last layer's mask is drawn together with the pass.
+    std::optional<MaskParams> mask;
+    const MaskState* to_fill = nullptr;
     for (int term = 0; term < state_.terms; ++term) {
-      const MaskState state = state_.Of(term, call.outputs[1], lhs);
-      RecordView* view = call.views ? call.views[term].get() : nullptr;
-      const bool drops = drawers_[term] && drawers_[term]->Draw(call, view, state);
-      params.terms[term ^ state_.first_term] = {
-          call.inputs[data_[term]].data, state,
-          drops ? StateSource::kJustFilled : StateSource::kNone};
+      auto& [in, state, source] = params.terms[term ^ state_.first_term];
+      in = call.inputs[data_[term]].data;
+      state = state_.Of(term, call.outputs[1], lhs);
+      source = StateSource::kNone;
+      if (!drawers_[term]) continue;
+      if (mask) device.draw(*mask, *to_fill, call.stream);
+      mask = drawers_[term]->NextMask(call, call.views ? call.views[term].get() : nullptr);
+      if (mask) source = StateSource::kJustFilled, to_fill = &state;
     }
-    DeviceOf(call).fused_forward(params, call.stream);
+    mask ? device.draw_then_fused_forward(*mask, *to_fill, params, call.stream)
+         : device.fused_forward(params, call.stream);
   }
 
  private:

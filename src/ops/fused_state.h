@@ -41,7 +41,7 @@ struct FusedState {
   int64_t Offset(int term, const Sizes& data) const {
     int64_t offset = 0;
     for (int i = 0; i < term; ++i) {
-      offset += CeilDiv<int64_t>(StateShape(data, per_sample[i])->front(), 4) * 4;
+      offset += CeilDiv<int64_t>(StateWords(data, per_sample[i]), 4) * 4;
     }
     return offset;
   }
@@ -50,11 +50,9 @@ struct FusedState {
 
   // `data` must hold a cell.
   MaskState Of(int term, const Array& whole, const Array& data) const {
-    Shape shape = whole.sizes;
-    Unify("state", shape, ShapeFor(data.sizes));
-    const Array part{static_cast<uint32_t*>(whole.data) + Offset(term, data.sizes),
-                     *StateShape(data.sizes, per_sample[term]), whole.type};
-    return *StateOf(part, data, per_sample[term]);
+    RequireWords(whole, Offset(terms + HasSigns(), data.sizes), data.sizes);
+    return StateAt(static_cast<uint32_t*>(whole.data) + Offset(term, data.sizes), data.sizes,
+                   per_sample[term]);
   }
 
   MaskState SignsOf(const Array& whole, const Array& data) const {

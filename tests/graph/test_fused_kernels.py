@@ -50,6 +50,26 @@ def test_every_kernel(every_strategy, dtype, shape, options, f):
     assert counts == (5, 0)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((8, 512, 28, 28), {}),  # more than a GPU's thread blocks take in one sweep
+        ((4, 64, 28, 28), {"edges": "centered"}),
+        ((2, 8, 24, 28, 28), {}),
+        ((8, 1024, 28, 28), {}),  # too large for one launch
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("ctx", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+def test_the_pass_on_a_gpu_waits_for_the_whole_mask(ctx, dtype, shape, options):
+    def form(d, e, a, b):
+        return [d(relu(a)) + e(b)]
+
+    inputs = operands(shape, dtype)
+    assert assert_fusing_changes_nothing(lambda: two_layers(form, **options), inputs) == (1, 0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("is_first", [True, False])
 @pytest.mark.parametrize(

@@ -27,10 +27,9 @@ inline uint32_t TileWords(const Geometry& geometry, const Gpu& gpu) {
   return Max(Min(CeilDiv(words, 32u) * 32, MostTileWords(gpu)), kRasterizeThreads);
 }
 
-inline void LaunchRasterize(const MaskParams& params, const Geometry& geometry,
-                            const MaskState& state, uint32_t* mask, const Launcher& launcher) {
-  const Gpu& gpu = CurrentGpu();
-  Workspace& workspace = Workspace::Of(gpu.device, launcher.stream);
+inline RasterizeJob MakeJob(const MaskParams& params, const Geometry& geometry,
+                            const MaskState& state, uint32_t* mask, const Gpu& gpu,
+                            Workspace& workspace) {
   RasterizeJob job{params,
                    geometry,
                    MakePlane(params.tensor, params.calibrate),
@@ -45,12 +44,20 @@ inline void LaunchRasterize(const MaskParams& params, const Geometry& geometry,
   }
   job.total = workspace.KeptTotal();
   job.tile_words = TileWords(geometry, gpu);
+  job.tiles = CeilDiv(MaskState::MaskWords(state.cells), job.tile_words);
   job.list_capacity = strategy == Strategy::kSmallTiles ? 5 : kListCapacity;
-  const auto kernel = geometry.overhangs     ? Rasterize<Blocks::kCut>
-                      : job.block.IsNested() ? Rasterize<Blocks::kNested>
-                                             : Rasterize<Blocks::kFlat>;
-  launcher.Launch(kernel, CeilDiv(MaskState::MaskWords(state.cells), job.tile_words),
-                  kRasterizeThreads, 4 * (job.tile_words + kWordsBefore + kWordsAfter), job);
+  return job;
+}
+
+inline void LaunchRasterize(const MaskParams& params, const Geometry& geometry,
+                            const MaskState& state, uint32_t* mask, const Launcher& launcher) {
+  const Gpu& gpu = CurrentGpu();
+  const RasterizeJob job =
+      MakeJob(params, geometry, state, mask, gpu, Workspace::Of(gpu.device, launcher.stream));
+  void (*const kernels[])(RasterizeJob) = {Rasterize<Blocks::kFlat>, Rasterize<Blocks::kNested>,
+                                           Rasterize<Blocks::kCut>};
+  launcher.Launch(kernels[int(job.KindOfBlocks())], job.tiles, kRasterizeThreads, job.SharedBytes(),
+                  job);
 }
 
 inline void DrawBits(const MaskParams& params, const MaskState& state, void* stream) {

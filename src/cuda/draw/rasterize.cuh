@@ -30,8 +30,14 @@ struct RasterizeJob {
   StartDistribution distribution;  // for `params.rate`
   Workspace::Slot slot;            // for `params.rate_array`
   unsigned long long* total;
+  uint32_t tiles;
   uint32_t tile_words;  // a multiple of 4
   uint32_t list_capacity;
+
+  size_t SharedBytes() const { return 4 * (tile_words + kWordsBefore + kWordsAfter); }
+  Blocks KindOfBlocks() const {
+    return geometry.overhangs ? Blocks::kCut : block.IsNested() ? Blocks::kNested : Blocks::kFlat;
+  }
 };
 
 // Writes the complement of a tile of dropped cells, and returns this thread's count of kept ones.
@@ -46,34 +52,27 @@ __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells,
   return kept;
 }
 
-// The last thread block to get here writes the scale. It also updates the generators and the cache
-// of distributions, which is safe only now that all the others have read them.
-__device__ __forceinline__ void Finish(const RasterizeJob& job, const TileShared& shared,
+// The last thread block to get here writes the scale, and returns true. It also updates the
+// generators and the cache of distributions, which is safe only now that all have read them.
+__device__ __forceinline__ bool Finish(const RasterizeJob& job, const TileShared& shared,
                                        uint32_t kept) {
-  if (!IsLastToCount(job.total, kept)) return;
+  if (!IsLastToCount(job.total, job.tiles, kept)) return false;
   const double rate = shared.rate;
   if (shared.is_new_distribution) StoreDistribution(job.slot, float(rate), shared.distribution);
   AdvanceKey(job.params, shared.counter);
   job.state.Scales()[0] = ScaleOf(job.params.normalize, rate, job.state.cells, kept);
+  return true;
 }
 
-// mask = ~(the union of the blocks at the sampled starts)
-// state.scale[0] = ScaleOf(kept cells)
-//
-// `__launch_bounds__` caps this kernel's registers, so that Apply can start beside it.
-template <Blocks kBlocks>
-__global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
-    Rasterize(const RasterizeJob job) {
+// For a whole thread block. Returns true in the one thread of the kernel that wrote the scale. With
+// kFences, all tiles are visible to the device by then, and not only once the kernel has ended.
+template <Blocks kBlocks, bool kFences>
+__device__ __forceinline__ bool RasterizeTile(const RasterizeJob& job, uint32_t index) {
   extern __shared__ uint4 tile_with_margins[];
   __shared__ TileShared shared;
   __shared__ uint32_t kept_here;
-  // Only the launch overlaps the kernel before. The next one counts on that having finished.
-  AwaitPrevious();
-  // Not if Transpose comes next: started early, its few thread blocks would all crowd onto the
-  // multiprocessors that have room.
-  if (job.mask == job.state.mask) LetNextStart();
   const Geometry& geometry = job.geometry;
-  const uint32_t begin = 32 * blockIdx.x * job.tile_words;
+  const uint32_t begin = 32 * index * job.tile_words;
   const uint32_t cells = min(32 * job.tile_words, geometry.cells - begin);
   const uint32_t warp = threadIdx.x / 32;
 
@@ -96,8 +95,9 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
   const double rate = ReadRate(job.params);
   const bool is_idle = job.params.noise.IsIdle();
   if ((has_rate_array && rate == 0) || (is_idle && !job.params.noise.needs_mask)) {
-    if (blockIdx.x == 0 && threadIdx.x == 0) job.state.Scales()[0] = kIdentity;
-    return;
+    const bool writes = index == 0 && threadIdx.x == 0;
+    if (writes) job.state.Scales()[0] = kIdentity;
+    return writes;
   }
   if (threadIdx.x == 0) shared.rate = rate;
   const bool is_new_distribution =
@@ -130,7 +130,24 @@ __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
 
   const uint32_t kept = SumOverThreadBlock(
       WriteTile(tile, cells, reinterpret_cast<uint4*>(job.mask + begin / 32)), &kept_here);
-  if (threadIdx.x == 0) Finish(job, shared, kept);
+  if (threadIdx.x != 0) return false;
+  if (kFences) __threadfence();
+  return Finish(job, shared, kept);
+}
+
+// mask = ~(the union of the blocks at the sampled starts)
+// state.scale[0] = ScaleOf(kept cells)
+//
+// `__launch_bounds__` caps this kernel's registers, so that Apply can start beside it.
+template <Blocks kBlocks>
+__global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
+    Rasterize(const RasterizeJob job) {
+  // Only the launch overlaps the kernel before. The next one counts on that having finished.
+  AwaitPrevious();
+  // Not if Transpose comes next: started early, its few thread blocks would all crowd onto the
+  // multiprocessors that have room.
+  if (job.mask == job.state.mask) LetNextStart();
+  RasterizeTile<kBlocks, false>(job, blockIdx.x);
 }
 
 }  // namespace dropblock::cuda

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kLoadThreads)
     for (uint32_t k = 0; k < 4; ++k) kept += __popc(words[k] & LowBits(left - min(left, 32 * k)));
   }
   kept = SumOverThreadBlock(kept, &kept_here);
-  if (threadIdx.x == 0 && IsLastToCount(total, kept)) {
+  if (threadIdx.x == 0 && IsLastToCount(total, gridDim.x, kept)) {
     state.Scales()[0] = FirstScaleOf(user_mask, state.cells, kept);
   }
 }

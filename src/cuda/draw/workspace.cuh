@@ -19,6 +19,13 @@ struct alignas(128) DistributionCache {
   uint32_t stored;  // how many so far; a new one replaces the oldest
 };
 
+// How the thread blocks of DrawAndPass divide its work, and learn that the mask is whole.
+struct Handover {
+  unsigned long long tickets;  // launches so far in the high half, started thread blocks in the low
+  // The launches that have finished drawing. It is polled, so it has a cache line to itself.
+  alignas(128) uint32_t drawn;
+};
+
 // Calls on one stream never overlap, and each leaves this ready for the next. So no call needs a
 // kernel to clear it.
 class Workspace {
@@ -44,6 +51,8 @@ class Workspace {
   // For IsLastToCount. It is zero between calls.
   unsigned long long* KeptTotal() const { return &memory_->total; }
 
+  Handover* MaskHandover() const { return &memory_->handover; }
+
   // The cache for a plane. A new plane takes the oldest one's, with a new serial number.
   Slot SlotFor(const Plane& plane) {
     uint32_t index = 0;
@@ -56,10 +65,11 @@ class Workspace {
   }
 
  private:
-  static constexpr uint32_t kSlots = 56;  // which makes 128 KB
+  static constexpr uint32_t kSlots = 56;  // which makes about 128 KB
 
   struct Memory {
     unsigned long long total;
+    Handover handover;
     DistributionCache cache[kSlots];
   }* memory_;
 
@@ -120,12 +130,13 @@ __device__ __forceinline__ void StoreDistribution(const Workspace::Slot& slot, f
   slot.cache->distributions[index] = distribution;
 }
 
-// For one thread of each thread block: adds its `kept` cells to the total. In the last to get here
-// it returns true, with the total in `kept`.
-__device__ __forceinline__ bool IsLastToCount(unsigned long long* total, uint32_t& kept) {
+// For one thread in each of `counting` thread blocks: adds its `kept` cells to the total. In the
+// last to get here it returns true, with the total in `kept`.
+__device__ __forceinline__ bool IsLastToCount(unsigned long long* total, uint32_t counting,
+                                              uint32_t& kept) {
   // One atomic counts the thread blocks in its high half and the kept cells in its low half.
   const unsigned long long before = atomicAdd(total, 1ull << 32 | kept);
-  if (before >> 32 != gridDim.x - 1) return false;
+  if (before >> 32 != counting - 1) return false;
   *total = 0;
   kept += uint32_t(before);
   return true;

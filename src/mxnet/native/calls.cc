@@ -14,13 +14,16 @@ namespace {
 using namespace ops;
 using namespace wheel;
 
-Call CallWithoutArrays(const OpContext& context, const std::vector<Request>& requests) {
+Call CallWithoutArrays(const OpContext& context, size_t inputs,
+                       const std::vector<Request>& requests) {
   Call call{};
   call.training = context.is_train;
   call.on_gpu = context.run.context.device_type == kGpu;
   call.device = context.run.context.device_id;
   call.stream = call.on_gpu ? *context.run.stream : nullptr;
   call.requests = requests;
+  call.inputs.reserve(inputs);
+  call.outputs.reserve(requests.size());
   call.add_randomness = [&context, on_gpu = call.on_gpu](MaskParams* params) {
     for (const Resource& resource : context.requested) {
       if (resource.type == kParallelRandom) AddGenerator(*resource.object, on_gpu, params);
@@ -117,7 +120,7 @@ std::shared_ptr<NDArray> PlainCopyOf(const NDArray& array) {
 
 Call CallOf(const Operator&, const OpContext& context, const std::vector<TBlob>& inputs,
             const std::vector<Request>& requests, const std::vector<TBlob>& outputs) {
-  Call call = CallWithoutArrays(context, requests);
+  Call call = CallWithoutArrays(context, inputs.size(), requests);
   for (const TBlob& each : inputs) call.inputs.push_back(ArrayOf(each));
   for (const TBlob& each : outputs) call.outputs.push_back(ArrayOf(each));
   return call;
@@ -125,7 +128,7 @@ Call CallOf(const Operator&, const OpContext& context, const std::vector<TBlob>&
 
 Call CallOf(const Operator& op, const OpContext& context, const std::vector<NDArray>& inputs,
             const std::vector<Request>& requests, const std::vector<NDArray>& outputs) {
-  Call call = CallWithoutArrays(context, requests);
+  Call call = CallWithoutArrays(context, inputs.size(), requests);
   const NDArray* leader = ChooseLayout(op, inputs, requests, outputs);
   call.channel_block = leader ? ChannelBlockOf(*leader) : 1;
   const auto block_for = [&](const Port* port) {
