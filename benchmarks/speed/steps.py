@@ -1,7 +1,7 @@
 """Time a training step as the README sets it up: at MXNet's default settings, with a Trainer.
 
-Equal nets differ there by a percent or two, so each figure is a mean over several copies.
-networks.py has a quieter set-up, for profiling and for the peers.
+A step's time varies there by a few percent, so each figure is a mean over many steps of several
+copies. networks.py has a quieter set-up, for profiling and for the peers.
 """
 
 from __future__ import annotations
@@ -24,10 +24,11 @@ from tqdm import tqdm
 from trunks import TRUNKS
 
 from report import Row, table
-from timing import NETWORK_ROUND_SECONDS, Contestant, Timings, race
+from timing import compare, take_turns
 from workloads import Network, all_steps, label
 
 COPIES = 3
+SECONDS_A_ROUND = 1.25  # a net with quicker rounds gets more of them
 SHARES = {"rate 0": 0, "ceiling": 1}  # where an adaptive run begins, and the most that it reaches
 VARIANTS = "plain", *SHARES
 
@@ -56,36 +57,34 @@ def make_step(work: Network, variant: str, x: Any) -> Callable[[], None]:
     return step
 
 
-def measure(work: Network) -> Timings:
+def measure(work: Network) -> Row:
     x = mx.nd.array(np.random.default_rng(0).standard_normal(work.shape), dtype=work.dtype)
-    entered = {
-        f"{variant} {copy}": Contestant(make_step(work, variant, x), 1)
-        for copy in range(COPIES)
-        for variant in VARIANTS
+    steps = [make_step(work, variant, x) for _ in range(COPIES) for variant in VARIANTS]
+    times = take_turns(steps, mx.nd.waitall, work.rounds, SECONDS_A_ROUND * work.rounds)
+    by_variant = times.reshape(-1, COPIES, len(VARIANTS)).transpose(2, 0, 1)
+    return {
+        "rounds": len(times),
+        "plain_ms": round(1e3 * np.median(by_variant[0]), 2),
+        "ratios": {v: compare(each, by_variant[0]) for v, each in zip(VARIANTS, by_variant)},
     }
-    return race(entered, mx.nd.waitall, NETWORK_ROUND_SECONDS, work.rounds)
-
-
-def medians(row: Row, variant: str) -> np.ndarray:
-    return np.array([row["timings"][f"{variant} {copy}"][1] for copy in range(COPIES)])
 
 
 def page(results: dict[str, Any]) -> str:
-    lines, means = [], []
-    for row in results["rows"]:
-        plain = medians(row, "plain").mean()
-        ratios = [medians(row, variant) / plain for variant in VARIANTS]
-        means.append([each.mean() for each in ratios])
+    rows, lines = results["rows"], []
+    for row in rows:
         name = f"{row['label']}, {label(row['shape'])}, {row['dtype']}"
-        cells = [f"{each.mean():.3f} ({each.min():.3f} to {each.max():.3f})" for each in ratios]
-        lines.append([name, f"{plain / 1e3:.4g}", *cells])
-    overall = (f"{statistics.geometric_mean(each):.3f}" for each in zip(*means))
+        lines.append([name, row["rounds"], f"{row['plain_ms']:.1f}"])
+        for variant, each in row["ratios"].items():
+            mean = f"{each['mean']:.3f} ± {each['error']:.3f}, " if variant in SHARES else ""
+            lines[-1].append(f"{mean}{min(each['copies']):.3f} to {max(each['copies']):.3f}")
+    overall = (statistics.geometric_mean(row["ratios"][v]["mean"] for row in rows) for v in SHARES)
     return table(
         "A training step at MXNet's default settings",
-        f"{results['hardware']}. Time over the plain nets': the mean of {COPIES} copies, and their "
-        "range.",
-        ["net and input", "plain, ms", *VARIANTS],
-        [*lines, ["geometric mean", "", *overall]],
+        f"{results['hardware']}. Time over the plain nets': the mean of {COPIES} copies with its "
+        "standard error,\nand the copies' range. Written by `make bench-steps`; see the "
+        "[method](method.md#a-step-at-default-settings).",
+        ["net and input", "rounds", "plain, ms", *VARIANTS],
+        [*lines, ["geometric mean", "", "", "", *(f"{each:.3f}" for each in overall)]],
     )
 
 
@@ -95,7 +94,7 @@ def main() -> None:
     results = command.results_of(args.device, [])
     with mx.Context(args.device) as ctx:
         for work in tqdm(chosen, unit="network", disable=None):
-            results["rows"].append({**dataclasses.asdict(work), "timings": measure(work)})
+            results["rows"].append({**dataclasses.asdict(work), **measure(work)})
             file.write_text(json.dumps(results) + "\n")  # in case the run is cut short
             gc.collect()
             mx.nd.waitall()

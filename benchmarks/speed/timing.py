@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import random
 import time
-from typing import Callable, Dict, List, NamedTuple
+from typing import Any, Callable, Dict, List, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ NETWORK_ROUND_SECONDS = 0.1
 # Inputs and outputs together. Twice the largest cache measured on.
 WORKING_SET_BYTES = 512 << 20
 MOST_BUFFERS = 32
+CLIPPED_PERCENT = 5  # at each end, since a stall can take many steps' time
 
 
 class Contestant(NamedTuple):
@@ -70,3 +72,36 @@ def race(
         if is_settled(timings):
             break
     return timings
+
+
+def take_turns(
+    steps: list[Callable[[], object]], wait: Callable[[], object], rounds: int, seconds: float
+) -> np.ndarray:
+    """Each step's seconds in each round, for at least so many rounds and so long.
+
+    A host's speed drifts within a second, so the turns are single steps, in a random order.
+    """
+    for step in 2 * steps:  # builds graphs, and fills memory pools
+        step()
+        wait()
+    times: list[np.ndarray] = []
+    end, order = time.perf_counter() + seconds, random.Random(0)
+    while len(times) < rounds or time.perf_counter() < end:
+        times.append(np.empty(len(steps)))
+        for at in order.sample(range(len(steps)), len(steps)):
+            start = time.perf_counter()
+            steps[at]()
+            wait()
+            times[-1][at] = time.perf_counter() - start
+    return np.array(times)
+
+
+def compare(times: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
+    """Their ratio within a round, as a geometric mean. Both are of shape (rounds, copies)."""
+    logs = np.log(times) - np.log(baseline).mean(axis=1, keepdims=True)
+    logs = logs.clip(*np.percentile(logs, [CLIPPED_PERCENT, 100 - CLIPPED_PERCENT], axis=0))
+    return {
+        "mean": np.exp(logs.mean()).round(4),
+        "error": (logs.mean(axis=1).std(ddof=1) / math.sqrt(len(logs))).round(4),
+        "copies": np.exp(logs.mean(axis=0)).round(4).tolist(),
+    }

@@ -198,5 +198,6 @@ def all_steps(device: str, shrink: int = 1) -> list[Network]:
     steps = []
     for (name, size), dtype in itertools.product(sizes.items(), dtypes):
         side = 32 if "CIFAR" in name else 224
-        steps.append(Network("step", name, (max(size // divisor, 1), 3, side, side), dtype))
+        shape = max(size // divisor, 1), 3, side, side
+        steps.append(Network("step", name, shape, dtype, rounds=max(20 // shrink, 3)))
     return steps

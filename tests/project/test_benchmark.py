@@ -3,6 +3,7 @@
 import importlib
 import json
 
+import numpy as np
 import pytest
 
 from support.helpers import ROOT, gluoncv_module, run_python
@@ -14,6 +15,12 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # more would wait for cores that other te
 def report(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks/speed")
     return importlib.import_module("networks_report")
+
+
+@pytest.fixture
+def timing(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/speed")
+    return importlib.import_module("timing")
 
 
 @pytest.mark.one_path
@@ -60,12 +67,23 @@ def test_a_run_at_default_settings_gives_the_mean_and_range_of_copies(ctx, tmp_p
         environment=ONE_THREAD,
     )
     (row,) = json.loads((tmp_path / f"speed-steps-{device}.json").read_text())["rows"]
-    plain, ours = (
-        [row["timings"][f"{name} {copy}"][1] for copy in range(3)] for name in ("plain", "ceiling")
-    )
-    low, middle, high = sorted(3 * time / sum(plain) for time in ours)
-    cell = f"{(low + middle + high) / 3:.3f} ({low:.3f} to {high:.3f}) |\n"
+    ours = row["ratios"]["ceiling"]
+    low, _, high = sorted(ours["copies"])
+    assert row["rounds"] >= 3 and low <= ours["mean"] <= high
+    cell = f"{ours['mean']:.3f} ± {ours['error']:.3f}, {low:.3f} to {high:.3f} |\n"
     assert cell in (tmp_path / f"speed-steps-{device}.md").read_text("utf-8")
+
+
+@pytest.mark.one_path
+@pytest.mark.parametrize("ratio", [0.8, 1.0, 1.02])
+def test_a_ratio_is_found_through_drift_and_stalls(timing, ratio):
+    random = np.random.default_rng(0)
+    drift = random.uniform(1, 2, (200, 1))
+    plain, ours = drift * random.lognormal(0, 0.04, (2, 200, 3))
+    ours[7, 0] *= 1000
+    found = timing.compare(ratio * ours, plain)
+    assert found["error"] == pytest.approx(0.04 * np.sqrt(2 / 600), rel=0.25)
+    assert found["mean"] == pytest.approx(ratio, rel=3 * found["error"])
 
 
 @pytest.mark.one_path
@@ -109,10 +127,7 @@ def test_a_ratio_is_given_only_beside_a_steady_control(report, control, ratio):
 
 
 @pytest.mark.one_path
-def test_rounds_are_added_until_the_times_settle(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks/speed")
-    timing = importlib.import_module("timing")
-
+def test_rounds_are_added_until_the_times_settle(timing):
     def verdicts_asked(verdicts):
         asked = []
         judge = lambda timings: asked.append(timings) or verdicts[len(asked) - 1]  # noqa: E731
