@@ -152,6 +152,11 @@ def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
         report.gain(cells, row, "adaptive by=loss", "test") for row in ("camvid-little", "camvid")
     ]
     assert "gained {:.2f} there and {:.2f} in camvid".format(*gains) in page("docs/accuracy.md")
+    gains = [
+        report.gain(cells, "long", f"{each} axes=2,3 normalize=expected", "test")
+        for each in ("ramp p=0.05", "adaptive")
+    ]
+    assert "{:.2f} with a ramp to 0.05, and {:.2f} with".format(*gains) in page("docs/accuracy.md")
     for row in report.OVERFIT:
         means = (
             report.percent(cells[row, each], "test").mean() for each in ("nothing", "adaptive")
