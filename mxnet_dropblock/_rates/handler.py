@@ -9,7 +9,9 @@ from typing import Any
 from mxnet import metric as metrics
 from mxnet.gluon.contrib import estimator as events
 
+from .._graph import records
 from .._runtime import checks
+from .._runtime.library import warn
 from .adaptive import AdaptiveSchedule
 from .ramps import Ramp
 from .schedules import Schedule
@@ -71,6 +73,7 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
 
     _validations = 0  # that the Estimator had made by the last update
     _training: tuple[Any, float] | None = None  # a Module's metric and error, until they are used
+    _has_met_module = False
 
     def __init__(self, schedule: Schedule) -> None:
         checks.instance("schedule", schedule, Schedule, "a Schedule")
@@ -109,6 +112,9 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
 
     def __call__(self, batch: Any) -> None:
         schedule, epoch = self._schedule, getattr(batch, "epoch", 0)
+        if not self._has_met_module and getattr(batch, "locals", None):
+            self._has_met_module = True
+            self._warn_if_unused(batch.locals.get("self"))
         if isinstance(schedule, AdaptiveSchedule):
             if self._training and batch.nbatch == 0 and not schedule._has_moved:
                 schedule._warn_of_neglect()
@@ -119,6 +125,15 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
             if epoch > 0:
                 schedule._warn_of_restart(f"fit began at epoch {epoch}", "to the batches so far")
             schedule.step()
+
+    def _warn_if_unused(self, module: Any) -> None:
+        symbol = getattr(module, "symbol", None)
+        layers = records.followed_by(symbol) if symbol is not None else []
+        if layers and not any(each.settings.schedule is self._schedule for each in layers):
+            warn(
+                f"no layer of this Module has {self._schedule!r}, so it changes no rate. After "
+                "Module.load, set layer.schedule for each of dropblock_layers(module)"
+            )
 
     def eval_end(self, batch: Any) -> None:
         """The ``eval_end_callback`` of ``Module.fit``. Only an `AdaptiveSchedule` needs it."""

@@ -232,6 +232,20 @@ def test_module_fit_steers_it_by_the_whole_epoch(metric):
     assert fit_module(eval_metric=metric()).figures == [(0.25, 0.75)] * 3
 
 
+@pytest.mark.parametrize("ratio", [0, 0.5, 1])
+def test_a_loaded_module_whose_layers_lack_the_schedule_is_reported_once(tmp_path, ratio):
+    saved = AdaptiveSchedule()
+    shares(saved, *[ratio] * 3)
+    features = probe(ramp=None, schedule=saved)(mx.sym.var("data"))
+    symbol = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(features, num_hidden=2), name="softmax")
+    symbol.save(str(tmp_path / "symbol.json"))
+    module = mx.mod.Module(mx.sym.load(str(tmp_path / "symbol.json")))
+    data = mx.io.NDArrayIter(np.ones(SHAPE), TRAINING_LABELS, 1)
+    with pytest.warns(UserWarning, match="no layer of this Module has Adaptive") as caught:
+        module.fit(data, num_epoch=1, batch_end_callback=ScheduleHandler(AdaptiveSchedule()))
+    assert sum("no layer" in str(each.message) for each in caught) == 1
+
+
 def test_a_fit_that_cannot_steer_it_says_so():
     with pytest.warns(UserWarning, match="eval_end_callback"):
         fit_module(has_eval_end=False)
