@@ -46,11 +46,12 @@ struct FusedState {
     return offset;
   }
 
-  Shape ShapeFor(const Sizes& data) const { return Sizes{Offset(terms + HasSigns(), data)}; }
+  int64_t Words(const Sizes& data) const { return Offset(terms + HasSigns(), data); }
+  Shape ShapeFor(const Sizes& data) const { return Sizes{Words(data)}; }
 
   // `data` must hold a cell.
   MaskState Of(int term, const Array& whole, const Array& data) const {
-    RequireWords(whole, Offset(terms + HasSigns(), data.sizes), data.sizes);
+    RequireWords(whole, Words(data.sizes), data.sizes);
     return StateAt(static_cast<uint32_t*>(whole.data) + Offset(term, data.sizes), data.sizes,
                    per_sample[term]);
   }
