@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import re
-import statistics
 import sys
 from pathlib import Path
 from typing import Any, Iterable
@@ -14,7 +11,7 @@ from matplotlib.figure import Figure
 
 from report import Row, draw_bars, table
 from timing import Timings
-from workloads import DTYPES, USUAL_NETS, label
+from workloads import label
 
 # Each with the plain net of its own framework.
 PEERS = {
@@ -80,28 +77,6 @@ def section(setting: str, run: dict[str, Any]) -> str:
     return table(setting, f"{run['hardware']}; {versions}.", header, lines)
 
 
-def headline(runs: dict[str, Any]) -> str:
-    """The README's table, or nothing unless a GPU has given a ratio for each of the usual nets."""
-    rows = runs["GPU"]["rows"] if "GPU" in runs else []
-    found = {(row["label"], row["dtype"]): row for row in rows if row["group"] == "network"}
-    if not found.keys() >= set(itertools.product(USUAL_NETS, DTYPES)):
-        return ""
-    ratios = {
-        net: [
-            *(over_plain(found[net, dtype], "auto", "training") for dtype in DTYPES),
-            memory_over_plain(found[net, DTYPES[0]], "auto"),
-        ]
-        for net in USUAL_NETS
-    }
-    if not all(map(all, ratios.values())):
-        return ""
-    ratios["geometric mean"] = list(map(statistics.geometric_mean, zip(*ratios.values())))
-    card = re.sub(r"NVIDIA |( \d+GB.*)?,.*", "", runs["GPU"]["hardware"])
-    header = ["net", *(f"{card}, {dtype}" for dtype in DTYPES), "memory"]
-    lines = [[net, *cells(each)] for net, each in ratios.items()]
-    return table("In short", 'A training step with `recipe="auto"`.', header, lines)
-
-
 def draw(runs: dict[str, Any], path: Path) -> None:
     """A panel for each of the full registration's rows in which peers were timed."""
     panels = [
@@ -135,12 +110,11 @@ def write(runs: dict[str, Any], folder: Path) -> str:
         "# Speed of whole networks\n\n"
         "Time over that of the same net without DropBlock. *Control* is a second plain net,\n"
         f"and so shows the noise. Where it is off by over {MOST_NOISE}, no other ratio is given.\n"
-        "Written by `make bench-networks`; see the [method](method.md).\n\n"
+        "Written by `make bench-networks`, whose [set-up](method.md#networks) is quieter than\n"
+        "MXNet's default one.\n\n"
         "![A training step beside the peers](speed-networks.png)\n\n"
     )
-    text = (
-        text + headline(runs) + "".join(section(*item) for item in runs.items())
-    ).rstrip() + "\n"
+    text = (text + "".join(section(*item) for item in runs.items())).rstrip() + "\n"
     (folder / "speed-networks.md").write_text(text, encoding="utf-8")
     draw(runs, folder / "speed-networks.png")
     return text

@@ -78,7 +78,7 @@ def page(results: dict[str, Any]) -> str:
             mean = f"{each['mean']:.3f} ± {each['error']:.3f}, " if variant in SHARES else ""
             lines[-1].append(f"{mean}{min(each['copies']):.3f} to {max(each['copies']):.3f}")
     overall = (statistics.geometric_mean(row["ratios"][v]["mean"] for row in rows) for v in SHARES)
-    return table(
+    section = table(
         "A training step at MXNet's default settings",
         f"{results['hardware']}. Time over the plain nets': the mean of {COPIES} copies with its "
         "standard error,\nand the copies' range. Written by `make bench-steps`; see the "
@@ -86,6 +86,7 @@ def page(results: dict[str, Any]) -> str:
         ["net and input", "rounds", "plain, ms", *VARIANTS],
         [*lines, ["geometric mean", "", "", "", *(f"{each:.3f}" for each in overall)]],
     )
+    return section.replace("## ", "# ", 1)  # it is the whole page
 
 
 def main() -> None:

@@ -51,8 +51,8 @@ class Workload:
         return self.cells * np.dtype(self.dtype).itemsize
 
 
-# Of trunks.py. The usual nets' figures are also given as one mean. Each has its batch size on a GPU
-# for each of DTYPES: with fewer images, a step would time the host and not the GPU.
+# Of trunks.py. Each has its batch size on a GPU for each of DTYPES: with fewer images, a step would
+# time the host and not the GPU.
 USUAL_BATCHES = {
     "ResNet-50 v1": (128, 128),
     "ResNet-50 v2": (128, 256),

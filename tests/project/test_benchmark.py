@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import statistics
 
 import numpy as np
 import pytest
@@ -87,35 +88,23 @@ def test_a_ratio_is_found_through_drift_and_stalls(timing, ratio):
 
 
 @pytest.mark.one_path
-def test_the_readmes_figures_are_those_of_the_results_file(report, tmp_path):
-    runs = json.loads((ROOT / "docs/results/speed-networks.json").read_text())
-    table = report.headline(runs).partition("|")[2]
-    assert table.count("ResNet-50") == 2 and table in (ROOT / "README.md").read_text("utf-8")
-    page = (ROOT / "docs/results/speed-networks.md").read_text("utf-8")
-    assert report.write(runs, tmp_path) == page
+def test_the_readmes_figures_are_those_of_the_results_file():
+    rows = json.loads((ROOT / "docs/results/speed-steps-gpu.json").read_text())["rows"]
+    ratios = {}
+    for row in rows:
+        means = [row["ratios"][variant]["mean"] for variant in ("rate 0", "ceiling")]
+        ratios.setdefault(row["label"], []).extend(means)
+    ratios["geometric mean"] = list(map(statistics.geometric_mean, zip(*ratios.values())))
+    lines = (ROOT / "README.md").read_text("utf-8").splitlines()
+    for name, figures in ratios.items():
+        assert f"| {name} | {' | '.join(f'{each:.3f}' for each in figures)} |" in lines
 
 
 @pytest.mark.one_path
-def test_the_mean_is_given_only_for_all_the_usual_nets(report):
-    rows = [
-        {
-            "group": "network",
-            "label": name,
-            "dtype": dtype,
-            "timings": {"plain training": [4], "control training": [4], "auto training": [time]},
-            "planned": {"plain": 1, "auto": 2},
-        }
-        for name, time in zip(report.USUAL_NETS, [1, 4] * 4)
-        for dtype in report.DTYPES
-    ]
-
-    def headline(rows):
-        return report.headline({"GPU": {"rows": rows, "hardware": "NVIDIA H200"}})
-
-    assert "| geometric mean | 0.500 | 0.500 | 2.000 |" in headline(rows)
-    assert headline(rows[1:]) == ""
-    rows[0]["timings"]["control training"] = [4.05]
-    assert headline(rows) == ""
+def test_the_page_of_networks_is_that_of_the_results_file(report, tmp_path):
+    runs = json.loads((ROOT / "docs/results/speed-networks.json").read_text())
+    page = (ROOT / "docs/results/speed-networks.md").read_text("utf-8")
+    assert report.write(runs, tmp_path) == page
 
 
 @pytest.mark.one_path
