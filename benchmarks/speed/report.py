@@ -52,7 +52,13 @@ def describe(row: Row) -> str:
     return ", ".join(words)
 
 
-def table(title: str, caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(
+    title: str,
+    caption: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    level: int = 2,
+) -> str:
     lines = [
         " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in row) for row in rows
     ]
@@ -61,7 +67,7 @@ def table(title: str, caption: str, header: Sequence[str], rows: Iterable[Sequen
     body = "".join(
         f"| {line} |\n" for line in [" | ".join(header), " | ".join(["---"] * len(header)), *lines]
     )
-    return f"## {title}\n\n{caption}\n\n{body}\n"
+    return f"{'#' * level} {title}\n\n{caption}\n\n{body}\n"
 
 
 def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object, ...]]:

@@ -78,15 +78,15 @@ def page(results: dict[str, Any]) -> str:
             mean = f"{each['mean']:.3f} ± {each['error']:.3f}, " if variant in SHARES else ""
             lines[-1].append(f"{mean}{min(each['copies']):.3f} to {max(each['copies']):.3f}")
     overall = (statistics.geometric_mean(row["ratios"][v]["mean"] for row in rows) for v in SHARES)
-    section = table(
+    return table(
         "A training step at MXNet's default settings",
         f"{results['hardware']}. Time over the plain nets': the mean of {COPIES} copies with its "
         "standard error,\nand the copies' range. Written by `make bench-steps`; see the "
         "[method](method.md#a-step-at-default-settings).",
         ["net and input", "rounds", "plain, ms", *VARIANTS],
         [*lines, ["geometric mean", "", "", "", *(f"{each:.3f}" for each in overall)]],
+        level=1,
     )
-    return section.replace("## ", "# ", 1)  # it is the whole page
 
 
 def main() -> None:
