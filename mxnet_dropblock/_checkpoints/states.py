@@ -127,7 +127,7 @@ def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
     left_out: set[Schedule] = set()
     try:
         document = json.loads(Path(filename).read_bytes())
-        if isinstance(document, dict) and document.get("version") == 1:
+        if isinstance(document, dict) and document.get("version") in (1, 2):
             from .._migration import states as old_states
 
             document, layers, left_out, remarks = old_states.upgrade(document, net, layers)

@@ -22,8 +22,11 @@ def run(
 ) -> Any:
     """Returns ``call()``, which runs the `followed` layers on arrays computed from ``data()``."""
     threads.enter(ctx)
-    dropping = followed if is_training else [r for r in followed if r.settings.mode == "always"]
-    schedules = {record.settings.schedule for record in dropping} - {None}
+    schedules = {record.settings.schedule for record in followed} - {None}
+    if schedules and not is_training:
+        for schedule in schedules:
+            schedule.note_prediction()
+        schedules &= {each.settings.schedule for each in followed if each.settings.mode == "always"}
     # A Function's backward belongs to a step that may have been counted already.
     if not schedules or threads.is_callback():
         return call()

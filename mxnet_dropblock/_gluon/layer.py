@@ -297,7 +297,8 @@ class DropBlock(mx.gluon.HybridBlock):
         shown += [f"block_size={self.block_size}"] if self.block_size else []
         for name in ("mode", *_FIXED, "schedule" if self.ramp is None else "ramp"):
             if getattr(self, name) != DROPBLOCK.value({}, name):
-                shown.append(f"{name}={getattr(self, name)}")
+                value = getattr(self, name)
+                shown.append(f"{name}={value!r}" if name == "schedule" else f"{name}={value}")
         if self.schedule:
             shown.append(f"rate={self.rate:.4g}")
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,4 +1,4 @@
-"""Saved states of version 1, which the first three releases wrote."""
+"""Saved states of version 1, which the first three releases wrote, and of 0.3.0's version 2."""
 
 from __future__ import annotations
 
@@ -78,15 +78,26 @@ def _mend_sequences(net: Any, layers: Layers, entries: Entries) -> None:
             entry["calls"] = calls[-1:] * len(calls)
 
 
+def _with_reference(entry: dict[str, Any]) -> dict[str, Any]:
+    """An AdaptiveSchedule of version 2 took the training and validation data to be alike."""
+    return {"reference": 1.0, **entry} if "ratios" in entry else entry
+
+
 def upgrade(
     document: dict[str, Any], net: Any, layers: Layers
 ) -> tuple[dict[str, Any], Layers, set[Schedule], list[str]]:
     """Today's document, the layers that it covers, the ramps that it lacks, and any warnings."""
-    document = {**document, "version": documents.make("net")["version"]}
+    version, document = (
+        document["version"],
+        {**document, "version": documents.make("net")["version"]},
+    )
     document.pop("corrected_places", None)
     entries, remarks = document.get("layers"), []
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         return document, layers, set(), []  # which is refused
+    if version == 2:
+        entries = {path: _with_reference(entry) for path, entry in entries.items()}
+        return {**document, "layers": entries}, layers, set(), []
 
     # A ramp had no position, so an unseeded layer with one had no entry.
     ramps = {each.record.settings.schedule for each in layers.values() if each.record.settings.ramp}

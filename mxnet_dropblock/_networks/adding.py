@@ -256,12 +256,20 @@ def insert_dropblock(
 
 
 def replace_gluoncv_dropblock(
-    net: Any, schedule: Schedule | None = None, *, seed: int | None = None, **options: Any
+    net: Any,
+    schedule: Schedule | None = None,
+    *,
+    p: float | None = None,
+    seed: int | None = None,
+    **options: Any,
 ) -> list[DropBlock]:
     """Turn each DropBlock layer of GluonCV or of ``resnest`` into ours, in place, and return them.
 
-    They keep their rates and block sizes, and their package's ``DropBlockScheduler`` sets their
-    `p`. `seed` and the other options are as for `add_dropblock`. With
+    They keep their block sizes, and their rates unless `p` is given. If all their rates are 0 and
+    there is a schedule or a ramp, they get the `p` of ``recipe='auto'``. Their package's
+    ``DropBlockScheduler`` goes on setting their `p`.
+
+    `seed` and the other options are as for `add_dropblock`. With
     ``edges='centered', calibrate=False``, blocks fall as theirs did.
     """
     theirs = peers.layers_in(net)
@@ -271,9 +279,11 @@ def replace_gluoncv_dropblock(
             f"net must hold a DropBlock of GluonCV or resnest, but this {kind} has none"
         )
     options = _with_one_ramp({**options, "schedule": schedule})
+    if p is None and options["schedule"] and not any(each.drop_prob for each in theirs):
+        p = recipes.rate_of_auto(Survey(net), None, options["schedule"])["p"]
     with net.name_scope():
         ours = [
-            DropBlock(old.drop_prob, old.block_size, seed=seed, **options)
+            DropBlock(old.drop_prob if p is None else p, old.block_size, seed=seed, **options)
             for old, seed in zip(theirs, _seeds(seed, len(theirs), net))
         ]
     for old, new in zip(theirs, ours):

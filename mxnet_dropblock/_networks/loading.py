@@ -7,6 +7,8 @@ from typing import Any
 from .._graph import records
 from .._graph.graph import Graph
 from .._graph.records import Record
+from .._portable import form as portable_form
+from .._runtime.library import WHY_PORTABLE
 
 
 class PicklableGraph(tuple):  # type: ignore[type-arg]
@@ -26,4 +28,6 @@ def _unpickle_graph(inputs: Any, text: str, is_numpy: bool, copies: dict[str, Re
         record = copies.get(node.attrs.pop("__record__", ""))
         if record:
             node.attrs["__record__"] = str(record.number)
+    if WHY_PORTABLE:  # The pickle may come from a process with the full registration.
+        portable_form.make_all_portable(graph)
     return inputs, graph.to_symbol()

@@ -43,7 +43,7 @@ def _gentle_p(survey: Survey, steps: int) -> float:
     return max(round(_GENTLE_P * share, 4), 0.001)
 
 
-def _rate_of_auto(survey: Survey, ramp: Any, schedule: Any) -> dict[str, Any]:
+def rate_of_auto(survey: Survey, ramp: Any, schedule: Any) -> dict[str, Any]:
     """For a call that gives no rate of its own."""
     if isinstance(schedule, AdaptiveSchedule):
         return {"p": _ADAPTIVE_P}
@@ -140,5 +140,5 @@ def with_settings_of(recipe: Recipe, survey: Survey, arguments: dict[str, Any]) 
     given.update(*(group for group in _ALTERNATIVES if not given.isdisjoint(group)))
     settings = {name: value for name, value in recipe.settings.items() if name not in given}
     if recipe.name == "auto" and "p" not in given:
-        settings.update(_rate_of_auto(survey, arguments["ramp"], arguments["schedule"]))
+        settings.update(rate_of_auto(survey, arguments["ramp"], arguments["schedule"]))
     return {**arguments, **settings}

@@ -15,6 +15,7 @@ from .._graph.records import Record
 from .._ops import operators
 from .._portable import form as portable_form
 from .._portable import operators as portable
+from .._rates.adaptive import AdaptiveSchedule
 from .._rates.ramps import Ramp
 from .._runtime import checks
 from .._runtime.library import WHY_PORTABLE
@@ -38,13 +39,20 @@ def reads_rate_input(node: Node, record: Record) -> bool:
 
 
 def _write_rate(node: Node, record: Record) -> None:
-    """A ramp is written without its position, so that training does not change the graph's text."""
+    """Writes the layer's rate, and the `p` that it rises to, into the node's attributes.
+
+    Training should not change a graph's text, which MXNet's own ``fit.py`` compares when it
+    resumes. So a ramp is written without its position, and an adaptive rate is written as 0. Only a
+    layer that drops in prediction too keeps its adaptive rate, since the predictions depend on it.
+    """
     settings = record.settings
+    rate = settings.applied_p if settings.ramp else settings.applied_rate
+    if isinstance(settings.schedule, AdaptiveSchedule) and settings.mode == "training":
+        rate = 0.0
     if not record.is_counted and (settings.schedule or not reads_rate_input(node, record)):
         node.attrs.pop("keep_prob", None)
-        node.attrs["p"] = repr(settings.applied_p if settings.ramp else settings.applied_rate)
-    is_part_way = not settings.ramp and settings.applied_rate != settings.applied_p
-    scheduled_p = settings.p if is_part_way else settings.scheduled_p
+        node.attrs["p"] = repr(rate)
+    scheduled_p = settings.p if rate != settings.applied_p else settings.scheduled_p
     for name, value in ((_RAMP, settings.ramp), (_SCHEDULED_P, scheduled_p)):
         node.attrs.pop(name, None)
         if value is not None:

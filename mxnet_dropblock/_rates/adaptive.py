@@ -14,46 +14,94 @@ from .._portable import ordering
 from .._runtime import checks
 from .._runtime.library import warn
 from .._runtime.threads import lock
+from .mistakes import MistakeFinder
 from .schedules import Schedule
 
-_WINDOW = 3  # updates. Their median ignores one freak figure
+_WINDOW = 3  # The median of this many ratios ignores one freak figure.
+_LEARNING_UPDATES = 5
+# A few lucky validation images can make the early ratios high, which must not raise the rate much.
+_HIGHEST_LEARNED_REFERENCE = 1.5
+_HIGHEST_RATIO = 1e12  # A quotient can overflow, and JSON has no infinity.
+_FIGURE = "one number from 0 up, such as an error rate or a loss"
 
 
-def _figure(name: str, given: Any) -> float:
+def _figure(name: str, given: Any, is_first: bool) -> float:
+    """Returns `given` as a float.
+
+    A negative figure is refused only at the first update. Some losses fall below 0 in mid-run, and
+    an error would then end that run.
+    """
     value = given.asnumpy() if isinstance(given, mx.nd.NDArray) else given
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or -math.inf < float(value) < 0
-    ):
-        raise checks.refusal(name, "one number from 0 up, such as an error rate or a loss", given)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or (is_first and -math.inf < float(value) < 0):
+        raise checks.refusal(name, _FIGURE, given)
     return float(value)
+
+
+def _learned_reference(first_ratios: list[float]) -> float:
+    """Returns the ratio that this run can be expected to reach without overfitting."""
+    ratio = statistics.median(first_ratios[-_WINDOW:])
+    # Where the validation data is harder, its error falls more slowly than the training error. A
+    # ratio below 1 thus keeps falling in a healthy run, and the cube allows for that.
+    reference = min(ratio, ratio**3, _HIGHEST_LEARNED_REFERENCE)
+    # A net may have learned its training data already, but its first ratio is from before that.
+    return max(reference, min(first_ratios[0], 1) / 4)
 
 
 class AdaptiveSchedule(Schedule):
     """Raises the rate while the net overfits, and lowers it otherwise. It starts at 0.
 
-    Each `update` takes the median of the last three ratios of training error to validation error,
-    and adds ``gain * (goal - ratio)`` to the share, or halves the share if that ratio is 1 or more.
-    The third update is the first to act, and goes straight to ``1 - ratio / goal``, so that a run
-    which is resumed from its weights alone catches up.
+    The first five updates learn the run's own ratio of training error to validation error, which
+    is the *reference*. From then on the share moves towards ``1 - ratio / (goal * reference)``,
+    where the ratio is the median of the last three. So only a gap that grows raises the rate.
 
     Parameters
     ----------
-    goal : float, default 0.75
-        The ratio to steer towards, 0 to 1. A higher one drops more.
-    gain : float, default 0.15
-        How fast the share moves, 0 to 1.
+    goal : float, default 0.9
+        Dropping begins when the ratio falls below this fraction of the reference, 0 to 1. A higher
+        goal drops more.
+    gain : float, default 0.3
+        The fraction of the way that the share moves at each update, 0 to 1.
+    reference : float, optional
+        Takes the place of the learned reference. 1 says that the training data and the validation
+        data are alike. The third update then acts, and goes straight to its share.
     """
 
-    _PATIENCE = 15_000  # an epoch of ImageNet has 10,000 steps of 128 images
+    _PATIENCE = 15_000  # An epoch of ImageNet has 10,000 steps of 128 images.
 
-    def __init__(self, *, goal: float = 0.75, gain: float = 0.15) -> None:
-        self._goal, self._gain = checks.fraction("goal", goal), checks.fraction("gain", gain)
-        self._ratios: list[float] = []
-        super().__init__(float)  # which is asked only for the share at position 0
+    def __init__(
+        self, *, goal: float = 0.9, gain: float = 0.3, reference: float | None = None
+    ) -> None:
+        self.goal, self.gain = goal, gain
+        self._reference = None if reference is None else checks.positive("reference", reference)
+        self._ratios: list[float] = []  # all of them until the reference is known, then the last 3
+        self.mistakes = MistakeFinder()
+        super().__init__(float)  # The base class asks this curve only for the share at position 0.
+
+    @property
+    def goal(self) -> float:
+        """The fraction of the reference below which dropping begins. It can be assigned."""
+        return self._goal
+
+    @goal.setter
+    def goal(self, value: float) -> None:
+        self._goal = checks.fraction("goal", value)
+
+    @property
+    def gain(self) -> float:
+        """The fraction of the way that the share moves at each update. It can be assigned."""
+        return self._gain
+
+    @gain.setter
+    def gain(self, value: float) -> None:
+        self._gain = checks.fraction("gain", value)
+
+    @property
+    def reference(self) -> float | None:
+        """The ratio that counts as no overfitting, or None while it is being learned."""
+        return self._reference
 
     def update(self, *, training_error: Any, validation_error: Any) -> None:
         """Call this about once an epoch, with the same figures on every worker.
@@ -63,30 +111,39 @@ class AdaptiveSchedule(Schedule):
         training_error : float, or an array of one element
             As the training loop measures it, with augmentation and dropping. A loss will do.
         validation_error : float, or an array of one element
-            The same measure on held-out data. If either is NaN or infinite, the share stays.
+            The same measure on held-out data. If either figure is NaN or infinite, or negative
+            after the first update, the share stays as it is.
         """
         given = {"training_error": training_error, "validation_error": validation_error}
-        figures = {name: _figure(name, value) for name, value in given.items()}
+        figures = {name: _figure(name, each, not self._position) for name, each in given.items()}
         self._has_moved = True
         for name, value in figures.items():
-            if not math.isfinite(value):
+            if not 0 <= value < math.inf:
                 warn(f"{name} is {value}, so {self!r} keeps its share of {self.share:.3g}")
                 return
         training, validation = figures.values()
+        is_learning = self._reference is None
         ordering.wait_before_change(self._share)
         with lock:
-            ratio = training / validation if training < validation else 1.0
-            self._ratios = [*self._ratios, ratio][-_WINDOW:]
-            self._position += 1
-            if len(self._ratios) == _WINDOW:
-                self._share.assign(min(max(self._next_share(), 0), 1))
+            # A validation error of 0 is no evidence of overfitting.
+            self._add_ratio(training / validation if validation else self._reference or 1.0)
+        self.mistakes.note_update(self, training, validation, is_learning)
 
-    def _next_share(self) -> float:
-        ratio = statistics.median(self._ratios)
-        if self._position == _WINDOW:
-            return 1 - ratio / self._goal if ratio < self._goal else 0
-        moved = self.share + self._gain * (self._goal - ratio)
-        return min(moved, self.share / 2) if ratio == 1 else moved
+    def _add_ratio(self, ratio: float) -> None:
+        self._position += 1
+        self._ratios = [*self._ratios, min(ratio, _HIGHEST_RATIO)]
+        is_first_to_act = self._position == _WINDOW
+        if self._reference is None:
+            if self._position < _LEARNING_UPDATES:
+                return
+            self._reference, is_first_to_act = _learned_reference(self._ratios), True
+        self._ratios = self._ratios[-_WINDOW:]
+        if len(self._ratios) == _WINDOW:
+            # The target may be negative, so that the share comes back to exactly 0.
+            limit = self._goal * self._reference
+            target = 1 - statistics.median(self._ratios) / limit if limit else -1
+            gain = 1 if is_first_to_act else self._gain
+            self._share.assign(max(self.share + gain * (target - self.share), 0))
 
     @property
     def position(self) -> int:
@@ -98,11 +155,11 @@ class AdaptiveSchedule(Schedule):
         raise self._misuse(f"position = {position!r}")
 
     def step(self) -> None:
-        """Refused: `update` moves this schedule."""
+        """Raises TypeError, since only `update` moves this schedule."""
         raise self._misuse("step()")
 
     def follow(self, trainer: Any) -> None:
-        """Refused: `update` moves this schedule."""
+        """Raises TypeError, since only `update` moves this schedule."""
         raise self._misuse("follow(trainer)")
 
     def _misuse(self, call: str) -> TypeError:
@@ -111,32 +168,61 @@ class AdaptiveSchedule(Schedule):
             "after each epoch, also in a resumed run"
         )
 
+    def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
+        super()._before_call(caller, is_training, is_recorded)
+        self.mistakes.has_trained |= is_training
+
+    def note_prediction(self) -> None:
+        if not self._has_moved:
+            self.mistakes.note_prediction(self, self._idle_steps)
+
+    def _warn_of_neglect(self) -> None:
+        self.mistakes.report_missing_updates(self)
+
     def _state(self) -> dict[str, Any]:
         with lock:
-            return {"position": self._position, "share": self.share, "ratios": self._ratios}
+            return {
+                "position": self._position,
+                "share": self.share,
+                "ratios": self._ratios,
+                "reference": self._reference,
+            }
 
     def _check_state(self, state: dict[str, Any], owner: str) -> None:
-        count = min(checks.integer(f"the position of {owner}", state["position"]), _WINDOW)
+        count = checks.integer(f"the position of {owner}", state["position"])
         checks.fraction(f"the share of {owner}", state["share"])
+        if state["reference"] is not None or count >= _LEARNING_UPDATES:
+            checks.positive(f"the reference of {owner}", state["reference"], or_zero=True)
+            count = min(count, _WINDOW)
         if not isinstance(state["ratios"], list) or len(state["ratios"]) != count:
             raise checks.refusal(f"the ratios of {owner}", f"a list of {count}", state["ratios"])
         for ratio in state["ratios"]:
-            checks.fraction(f"each ratio of {owner}", ratio)
+            checks.positive(f"each ratio of {owner}", ratio, or_zero=True)
 
     def _restore(self, state: dict[str, Any]) -> None:
         ordering.wait_before_change(self._share)
         with lock:
             self._position, self._ratios = state["position"], state["ratios"]
+            self._reference = state["reference"]
             self._share.assign(state["share"])
 
-    def _warn_of_neglect(self) -> None:
-        self._has_moved = True
-        warn(
-            f"{self!r} has not been updated, so its layers keep the rate that they began with. "
-            "After each epoch, call update(training_error=..., validation_error=...). Module.fit "
-            "needs eval_data, a ScheduleHandler as batch_end_callback, and that handler's eval_end "
-            "as eval_end_callback"
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must find out for itself whether its layers train and its updates come."""
+        state = {**vars(self), "_has_moved": False, "_idle_steps": 0}
+        del state["mistakes"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 0.3.0 has no reference. Its rule took the two data sets to be alike.
+        vars(self).update({"_reference": 1.0, **state}, mistakes=MistakeFinder())
 
     def _arguments(self) -> str:
         return f"goal={self._goal:g}, gain={self._gain:g}"
+
+    def __str__(self) -> str:
+        ratio = f"{self._ratios[-1]:.3g}" if self._ratios else "none"
+        reference = "not learned yet" if self._reference is None else f"{self._reference:.3g}"
+        return (
+            f"{type(self).__name__} after {self._position} updates: share {self.share:.3f}, "
+            f"last ratio {ratio}, reference {reference}"
+        )

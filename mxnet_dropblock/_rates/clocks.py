@@ -50,6 +50,11 @@ class Followers:
             mx.autograd.mark_variables(data, gradients, request)
 
 
+def followers_of(owner: Any) -> list[Any]:
+    """Returns the schedules that were told to follow a Trainer."""
+    return list(getattr(owner, FOLLOWERS, ()))
+
+
 class Clock:
     """That of a Trainer, or of a Module's optimizer, which all its buckets share."""
 
@@ -93,7 +98,7 @@ class Clock:
         owner = self._owner()
         if self.look():
             self.resume_ramps()
-        followers = list(vars(owner).get(FOLLOWERS, ()))
+        followers = followers_of(owner)
         for schedule in followers:
             schedule._warn_if_restarting(self.count)
         updates, self._is_stepping = _updates_under_amp(owner), True

@@ -6,61 +6,35 @@ import inspect
 import math
 from typing import Any
 
-from mxnet import metric as metrics
+import numpy as np
 from mxnet.gluon.contrib import estimator as events
 
 from .._graph import records
 from .._runtime import checks
 from .._runtime.library import warn
+from . import clocks, metrics
 from .adaptive import AdaptiveSchedule
 from .ramps import Ramp
 from .schedules import Schedule
 
-_SCORES = (
-    *(metrics.Accuracy, metrics.TopKAccuracy, metrics.F1),
-    *(metrics.MCC, metrics.PCC, metrics.PearsonCorrelation),
-)
-_ERRORS = (
-    *(metrics.Loss, metrics.CrossEntropy, metrics.NegativeLogLikelihood, metrics.Perplexity),
-    *(metrics.MAE, metrics.MSE, metrics.RMSE),
-)
 
+def _will_never_validate() -> bool:
+    """Whether MXNet's own ``Estimator.fit`` is running, and has no handler that validates.
 
-def _first(metric: Any) -> Any:
-    while isinstance(metric, metrics.CompositeEvalMetric) and metric.metrics:
-        metric = metric.metrics[0]
-    if not isinstance(metric, _SCORES + _ERRORS):
-        raise ValueError(
-            f"ScheduleHandler cannot tell whether the metric {metric.name!r}, a "
-            f"{type(metric).__name__}, should be high or low. Put an accuracy or a loss of "
-            "mx.metric first, or call schedule.update yourself"
-        )
-    return metric
-
-
-def _check_alike(training: Any, validation: Any) -> None:
-    if type(training) is not type(validation):
-        raise ValueError(
-            "ScheduleHandler needs the same first metric in training and in validation, got "
-            f"{type(training).__name__} and {type(validation).__name__}"
-        )
-
-
-def _error_of(metric: Any) -> float:
-    """Over the whole epoch, though a Speedometer resets the metric's recent part."""
-    value = float(metric.get_global()[1])
-    if isinstance(metric, _SCORES):
-        return 0.0 if value > 1 else 1 - value  # a correlation can be rounded past 1
-    return math.log(value) if isinstance(metric, metrics.Perplexity) else value
-
-
-def _validators_of_fit() -> list[Any]:
-    """An Estimator keeps neither its validation data nor its handlers, so ask the running `fit`."""
+    An Estimator keeps neither its validation data nor its handlers, so only the running call can
+    tell. This serves only to refuse such a fit before it trains.
+    """
     frame = inspect.currentframe()
-    while frame and frame.f_code is not events.Estimator.fit.__code__:
+    while frame and frame.f_globals.get("__name__") != events.Estimator.__module__:
         frame = frame.f_back
-    handlers = frame.f_locals["event_handlers"] if frame else ()
-    return [each for each in handlers if isinstance(each, events.ValidationHandler)]
+    handlers = frame.f_locals.get("event_handlers") if frame else None
+    return bool(handlers and not any(isinstance(h, events.ValidationHandler) for h in handlers))
+
+
+def _update(schedule: AdaptiveSchedule, metric: Any, training: float) -> None:
+    """`metric` is the one of the validation that has just ended."""
+    training, validation = metrics.as_errors(metric, training, metrics.figure_of(metric))
+    schedule.update(training_error=training, validation_error=validation)
 
 
 class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
@@ -71,77 +45,100 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
     The figures are those of the first metric, which must be an accuracy or a loss of ``mx.metric``.
     """
 
-    _validations = 0  # that the Estimator had made by the last update
-    _training: tuple[Any, float] | None = None  # a Module's metric and error, until they are used
-    _has_met_module = False
+    _is_first_batch = True
+    _counts_seen: tuple[float, ...] = ()  # of an Estimator's validation metrics
+    _training: tuple[Any, float] | None = None  # a Module's metric, and its latest figure
 
     def __init__(self, schedule: Schedule) -> None:
         checks.instance("schedule", schedule, Schedule, "a Schedule")
         self._schedule = schedule
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(self._schedule, AdaptiveSchedule):
-            _check_alike(_first(estimator.train_metrics[0]), _first(estimator.val_metrics[0]))
-            if not _validators_of_fit():
-                raise ValueError(
-                    f"{self._schedule!r} needs validation data, but fit got val_data=None"
-                )
-            self._validations = 0
+        schedule, self._is_first_batch = self._schedule, True
+        if isinstance(schedule, AdaptiveSchedule):
+            firsts = (each[0] for each in (estimator.train_metrics, estimator.val_metrics))
+            metrics.check_alike(*map(metrics.first_of, firsts))
+            if _will_never_validate():
+                raise ValueError(f"{schedule!r} needs validation data, but fit got val_data=None")
+            self._has_validated(estimator)  # This sets aside any validation from before the fit.
+            schedule._has_moved = True  # Its updates will come, so it needs no reminder.
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(self._schedule, (AdaptiveSchedule, Ramp)):
-            trainer = getattr(estimator, "trainer", None)
-            if trainer:  # it has counted this batch already
-                self._schedule._warn_if_restarting(trainer.optimizer.num_update - 1)
-            self._schedule.step()
+        schedule, trainer = self._schedule, getattr(estimator, "trainer", None)
+        is_first, self._is_first_batch = self._is_first_batch, False
+        # The Trainer has counted this batch already.
+        earlier_steps = trainer.optimizer.num_update - 1 if trainer else 0
+        if isinstance(schedule, AdaptiveSchedule):
+            if is_first and earlier_steps > 0:
+                evidence = f"the trainer has taken {earlier_steps} steps"
+                schedule.mistakes.check_resume(schedule, evidence)
+        elif not isinstance(schedule, Ramp) and schedule not in clocks.followers_of(trainer):
+            schedule._warn_if_restarting(earlier_steps)
+            schedule.step()
 
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(self._schedule, AdaptiveSchedule):
-            return
-        validations = sum(
-            each.current_epoch // (each.epoch_period or math.inf)
-            + each.current_batch // (each.batch_period or math.inf)
-            for each in _validators_of_fit()
-        )
-        if validations > self._validations:
-            self._validations = validations
-            self._schedule.update(
-                training_error=_error_of(_first(estimator.train_metrics[0])),
-                validation_error=_error_of(_first(estimator.val_metrics[0])),
-            )
+        if isinstance(self._schedule, AdaptiveSchedule) and self._has_validated(estimator):
+            training = metrics.figure_of(metrics.first_of(estimator.train_metrics[0]))
+            _update(self._schedule, metrics.first_of(estimator.val_metrics[0]), training)
+
+    def _has_validated(self, estimator: Any) -> bool:
+        """Whether the Estimator has validated since this was last asked.
+
+        Two validations can give equal figures, so the values do not tell. Instead each metric's
+        count becomes a float object of our own, which any reset or update then replaces.
+        """
+        counted = [each for each in estimator.val_metrics if np.isscalar(each.num_inst)]
+        seen, counts = self._counts_seen, [each.num_inst for each in counted]
+        self._counts_seen = tuple(map(float, counts))
+        for metric, count in zip(counted, self._counts_seen):
+            metric.num_inst = count
+        return any(count and count is not old for count, old in zip(counts, seen))
 
     def __call__(self, batch: Any) -> None:
         schedule, epoch = self._schedule, getattr(batch, "epoch", 0)
-        if not self._has_met_module and getattr(batch, "locals", None):
-            self._has_met_module = True
+        is_first, self._is_first_batch = self._is_first_batch, False
+        if is_first and getattr(batch, "locals", None):
             self._warn_if_unused(batch.locals.get("self"))
         if isinstance(schedule, AdaptiveSchedule):
-            if self._training and batch.nbatch == 0 and not schedule._has_moved:
-                schedule._warn_of_neglect()
-            # Read now, as validation may reset this very metric.
-            metric = _first(batch.eval_metric)
-            self._training = metric, _error_of(metric)
+            if is_first and epoch > 0:
+                schedule.mistakes.check_resume(schedule, f"fit began at epoch {epoch}")
+            self._read_training_figure(schedule, batch)
         elif not isinstance(schedule, Ramp):
             if epoch > 0:
                 schedule._warn_of_restart(f"fit began at epoch {epoch}", "to the batches so far")
             schedule.step()
 
+    def _read_training_figure(self, schedule: AdaptiveSchedule, batch: Any) -> None:
+        """This runs at every batch, as the validation may reset this very metric."""
+        if self._training and batch.nbatch == 0 and not schedule._has_moved:
+            schedule.mistakes.report_missing_updates(schedule)
+        metric = metrics.first_of(batch.eval_metric)
+        figure = metrics.figure_of(metric)
+        # A metric with no totals has no figure just after a Speedometer has reset it.
+        if not (self._training and math.isnan(figure) and metric.num_inst == 0):
+            self._training = metric, figure
+
     def _warn_if_unused(self, module: Any) -> None:
-        symbol = getattr(module, "symbol", None)
+        schedule, symbol = self._schedule, getattr(module, "symbol", None)
         layers = records.followed_by(symbol) if symbol is not None else []
-        if layers and not any(each.settings.schedule is self._schedule for each in layers):
-            warn(
-                f"no layer of this Module has {self._schedule!r}, so it changes no rate. After "
+        if layers and not any(each.settings.schedule is schedule for each in layers):
+            message = (
+                f"no layer of this Module has {schedule!r}, so it changes no rate. After "
                 "Module.load, set layer.schedule for each of dropblock_layers(module)"
             )
+            if isinstance(schedule, AdaptiveSchedule):
+                schedule.mistakes.report_other_net(message)
+            else:
+                warn(message)
 
     def eval_end(self, batch: Any) -> None:
         """The ``eval_end_callback`` of ``Module.fit``. Only an `AdaptiveSchedule` needs it."""
-        if not isinstance(self._schedule, AdaptiveSchedule):
+        schedule = self._schedule
+        if not isinstance(schedule, AdaptiveSchedule):
             return
         if not self._training:
-            self._schedule._warn_of_neglect()
+            schedule.mistakes.report_missing_updates(schedule)
             return
-        (training, error), validation = self._training, _first(batch.eval_metric)
-        _check_alike(training, validation)
-        self._schedule.update(training_error=error, validation_error=_error_of(validation))
+        (training_metric, figure), metric = self._training, metrics.first_of(batch.eval_metric)
+        metrics.check_alike(training_metric, metric)
+        _update(schedule, metric, figure)

@@ -78,6 +78,9 @@ class Schedule:
         if is_training and not self._has_moved:
             clocks.watch(self)
 
+    def note_prediction(self) -> None:
+        """The package calls this whenever one of the schedule's layers runs outside training."""
+
     def _state(self) -> dict[str, Any]:
         """For `save_state`."""
         return {"position": self.position}

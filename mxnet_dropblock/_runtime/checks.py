@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import reprlib
 from typing import Any
@@ -16,6 +17,13 @@ def refusal(name: str, expected: str, value: Any) -> ValueError:
 def fraction(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value <= 1:  # type: ignore[operator]
         raise refusal(name, "a number from 0 to 1", value)
+    return float(value)
+
+
+def positive(name: str, value: Any, or_zero: bool = False) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not (0 < value < math.inf or (or_zero and value == 0)):
+        raise refusal(name, f"a finite number {'from 0 up' if or_zero else 'above 0'}", value)
     return float(value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import checks
 
-_VERSIONS = {"net": 2, "stream": 1}
+_VERSIONS = {"net": 3, "stream": 1}
 
 
 def make(kind: str, **fields: Any) -> dict[str, Any]:

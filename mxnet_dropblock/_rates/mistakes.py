@@ -1,0 +1,113 @@
+"""Notices the usual mistakes in the use of an AdaptiveSchedule, and warns of each once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._runtime.library import warn
+
+_UPDATES_WITHOUT_TRAINING = 3
+_VALIDATIONS_WITHOUT_UPDATE = 8
+_UPDATES_THAT_SHOW_A_RISE = 5
+# The upper limit is the wider one, because an early training error is a mean over an epoch in which
+# the net was still poor.
+_LOWEST_USUAL_RATIO, _HIGHEST_USUAL_RATIO = 1 / 5, 20
+
+_HOW_TO_RESUME = (
+    "call load_state, or give AdaptiveSchedule(reference=1) if the training data and the "
+    "validation data are alike"
+)
+
+
+class MistakeFinder:
+    """Holds what one schedule has seen in this process. Nothing in it changes a rate."""
+
+    def __init__(self) -> None:
+        self.has_trained = False  # whether one of the schedule's layers has run in training
+        self._updates = 0
+        self._first_figures: list[tuple[float, float]] = []
+        self._validations = 0
+        self._steps_at_last_prediction = 0
+        self._reported: set[str] = set()
+
+    def _report(self, mistake: str, message: str) -> None:
+        if mistake not in self._reported:
+            self._reported.add(mistake)
+            warn(message)
+
+    def note_update(
+        self, schedule: Any, training: float, validation: float, is_learning: bool
+    ) -> None:
+        """`is_learning` says that the schedule had no reference before this update."""
+        self._updates += 1
+        # A schedule that was loaded or copied in mid-run has not seen the run's first figures.
+        if schedule.position == self._updates <= _UPDATES_THAT_SHOW_A_RISE:
+            self._first_figures.append((training, validation))
+            if self._updates == 2 and is_learning:
+                self._check_units(schedule)
+            if self._updates == _UPDATES_THAT_SHOW_A_RISE:
+                self._check_direction(schedule)
+        if self._updates == _UPDATES_WITHOUT_TRAINING and not self.has_trained:
+            self.report_other_net(
+                f"{schedule!r} has had {self._updates} updates, but none of its layers has "
+                "trained. If the net that trains is a copy, update its own schedule, "
+                "dropblock_layers(net)[0].schedule. If that net was loaded from a symbol file, set "
+                "layer.schedule for each of dropblock_layers(net)"
+            )
+
+    def _check_units(self, schedule: Any) -> None:
+        """Both of the first two updates must show the gap, as one freak figure is common."""
+        ratios = [a / b if b else 1 for a, b in self._first_figures]
+        if max(ratios) < _LOWEST_USUAL_RATIO or min(ratios) > _HIGHEST_USUAL_RATIO:
+            training, validation = self._first_figures[0]
+            self._report(
+                "units",
+                f"{schedule!r} began with training_error={training:.3g} and "
+                f"validation_error={validation:.3g}, which are many times apart, so it may never "
+                "raise the rate. Give both in the same units. If this is a resumed run, "
+                f"{_HOW_TO_RESUME}",
+            )
+
+    def _check_direction(self, schedule: Any) -> None:
+        """Only the training figure must rise at every update, as the other one is noisier."""
+        training, validation = map(list, zip(*self._first_figures))
+        has_risen = training[0] < training[-1] and validation[0] < validation[-1]
+        if has_risen and training == sorted(training):
+            self._report(
+                "accuracies",
+                f"both figures of {schedule!r} have risen since its first update, as accuracies "
+                "do. It needs errors, so give 1 - accuracy",
+            )
+
+    def note_prediction(self, schedule: Any, steps: int) -> None:
+        """`steps` counts the optimizer's steps for which the schedule has had no update."""
+        # A net that predicts at every step, as in self-training, is not being validated.
+        if steps - self._steps_at_last_prediction > 1:
+            self._validations += 1
+        self._steps_at_last_prediction = steps
+        if self._validations == _VALIDATIONS_WITHOUT_UPDATE:
+            self.report_missing_updates(schedule)
+
+    def report_other_net(self, message: str) -> None:
+        """Reports that the net which trains does not have the schedule."""
+        self._report("other net", message)
+
+    def report_missing_updates(self, schedule: Any) -> None:
+        self._report(
+            "no update",
+            f"{schedule!r} has not been updated, so its layers keep the rate that they began with. "
+            "After each validation, call update(training_error=..., validation_error=...). An "
+            "Estimator needs a ScheduleHandler among its event_handlers. Module.fit needs "
+            "eval_data, a ScheduleHandler as batch_end_callback, and that handler's eval_end as "
+            "eval_end_callback",
+        )
+
+    def check_resume(self, schedule: Any, evidence: str) -> None:
+        """Call this when `evidence` shows that the run began before this process did."""
+        if schedule.position == 0 and schedule.reference is None:
+            self._reported.add("units")  # That warning would name the same remedy.
+            self._report(
+                "resume",
+                f"{evidence}, but {schedule!r} is new, so it will take any overfitting so far for "
+                f"the run's own gap. To resume, {_HOW_TO_RESUME}",
+            )
