@@ -1,4 +1,4 @@
-"""Runs the accuracy study, which is in the folder of this name. See --help."""
+"""Runs the accuracy study, which is in the folder accuracy_study. See --help."""
 
 import os
 import sys
@@ -9,6 +9,6 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 os.environ.setdefault("MXNET_GPU_WORKER_NTHREADS", "8")
 os.environ.setdefault("MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN", "1000")
 
-from accuracy.study import main
+from accuracy_study.study import main
 
 main()

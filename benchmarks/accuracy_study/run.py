@@ -17,7 +17,7 @@ import numpy as np
 
 from . import data
 from .nets import load_timm_weights
-from .plan import ROWS, parse_method
+from .plan import NETS, ROWS, parse_method
 
 RESULTS = "method", "seed", "protocol", "epochs_done", "rates", "errors", "accuracies"
 OVER_LABELLED_PIXELS = {"multi_output": True, "use_ignore": True, "normalization": "valid"}
@@ -53,7 +53,7 @@ class Run:
         self.errors: list[list[float]] = []  # the two figures of each update of the schedule
         self.accuracies: dict[str, float] = {}  # by split, after the last epoch
 
-        self.net = self.row.net(protocol["classes"])
+        self.net = NETS[self.row.net](protocol["classes"])
         mx.random.seed(seed)
         self.net.initialize(mx.init.Xavier("gaussian", "out", 2), ctx)
         self.net(mx.nd.zeros((1, 3, *self.row.shape), ctx))
@@ -82,7 +82,9 @@ class Run:
     def _add_layers(self) -> list[Any]:
         name, keywords = self.plan.name, self.plan.layer
         if name == "adaptive":
-            keywords = {"schedule": AdaptiveSchedule(**self.plan.schedule), **keywords}
+            # A run that will be resumed begins as usual. Its reference is for the resumed part.
+            first = {"reference": None} if self.plan.forget else {}
+            keywords = {"schedule": AdaptiveSchedule(**{**self.plan.schedule, **first}), **keywords}
         elif name == "ramp":
             keywords = {"ramp": self.protocol["epochs"] * self.protocol["steps"], **keywords}
         return [] if name == "nothing" else add_dropblock(self.net, **keywords)
@@ -135,10 +137,12 @@ class Run:
     def predict(self, inputs: list[Any]) -> np.ndarray:
         return data.joined(self.net(x).softmax(axis=1) for x in inputs)
 
-    def end_epoch(self, training_error: float, inputs: list[Any], labels: np.ndarray) -> None:
-        """The lines of the README, on the steering images."""
-        plan = self.plan
+    def end_epoch(self, training_error: float, steering: data.Sample, seen: data.Sample) -> None:
+        """Runs the README's line on the steering images. `seen` holds some training images."""
+        plan, (inputs, labels) = self.plan, steering
         if plan.name == "adaptive" and self.epochs_done % plan.every == 0:
+            if plan.by == "prediction":
+                training_error = self.measure(self.predict(seen.inputs), seen.labels)
             # The split is in the order of the classes, so a part of it is spread over the whole.
             stride = max(len(labels) // (plan.images or len(labels)), 1)
             validation_error = self.measure(self.predict(inputs)[::stride], labels[::stride])

@@ -47,7 +47,8 @@ def train(runs: list[Run], splits: data.Splits, args: argparse.Namespace) -> Non
     row, name, epochs = runs[0].row, runs[0].protocol["row"], runs[0].protocol["epochs"]
     first, last = min(run.epochs_done for run in runs), min(args.stop_after or epochs, epochs)
     pool = ThreadPoolExecutor(2 * len(args.seeds))
-    steering = data.inputs_of(splits.steering, row, args.device), splits.steering.labels
+    steering = data.Sample.of(splits.steering, row, args.device)
+    seen = data.Sample.of(data.part(splits.training, row.predicted_images), row, args.device)
 
     def prepare(epoch: int) -> dict[int, list[Future[data.Batch]]]:
         seeds = {run.seed for run in runs if run.epochs_done <= epoch < last}
@@ -66,7 +67,7 @@ def train(runs: list[Run], splits: data.Splits, args: argparse.Namespace) -> Non
         due = [run for run in runs if run.epochs_done == epoch]
         jobs = [run.thread.submit(train_epoch, run, epoch, present[run.seed]) for run in due]
         for run, job in zip(due, jobs):
-            run.end_epoch(job.result(), *steering)
+            run.end_epoch(job.result(), steering, seen)
         if epoch + 1 == epochs:
             score(due, splits, args.device)
         if epoch + 1 == last or (epoch + 1) % CHECKPOINT_EPOCHS == 0:

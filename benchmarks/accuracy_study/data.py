@@ -11,7 +11,7 @@ import mxnet_dropblock  # noqa: F401
 import mxnet as mx
 import numpy as np
 
-from . import camvid
+from . import camvid, untidy
 from .plan import Row
 from images import Split
 
@@ -42,16 +42,24 @@ class Splits(NamedTuple):
 
 def divide(whole: Split, test: Split, row: Row) -> Splits:
     """Validation gets at least a tenth of the images, and steering at most as many."""
+    if row.twist is untidy.OTHER_GROUPS:  # No held-out image is of a fine class that trains.
+        others = row.twist.held_out(whole)
+        steering = min(row.steering_images, len(others.labels) // 2)
+        return Splits(
+            part(row.twist.training(whole), row.images),
+            *(part(others, steering), part(others, None, skipped=steering)),
+            row.twist.held_out(test),
+        )
     total = len(whole.labels)
     steering = min(row.steering_images, total // 10)
     count = min(row.images, total * 9 // 10 - steering)
     validation = min(total - count - steering, MOST_VALIDATION_IMAGES)
-    return Splits(
-        part(whole, count),
+    held_out = (
         part(whole, steering, skipped=total - steering),
         part(whole, validation, skipped=total - steering - validation),
         test,
     )
+    return Splits(row.twist.training(part(whole, count)), *map(row.twist.held_out, held_out))
 
 
 def camvid_splits(folder: Path, row: Row) -> Splits:
@@ -127,6 +135,17 @@ def batches(
 def inputs_of(split: Split, row: Row, ctx: mx.Context) -> list[Any]:
     starts = range(0, len(split.labels), SCORING_BATCH_SIZE)
     return [to_input(split.images[at : at + SCORING_BATCH_SIZE], row, ctx) for at in starts]
+
+
+class Sample(NamedTuple):
+    """Images that a net predicts again and again, so they stay on its device."""
+
+    inputs: list[Any]
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, split: Split, row: Row, ctx: mx.Context) -> Sample:
+        return cls(inputs_of(split, row, ctx), split.labels)
 
 
 def joined(batches: Iterable[Any]) -> np.ndarray:
