@@ -34,13 +34,8 @@ VARIANTS = "plain", *SHARES
 
 
 def make_step(work: Network, variant: str, x: Any) -> Callable[[], None]:
-    net = TRUNKS[work.label]()
-    if variant in SHARES:
-        schedule = AdaptiveSchedule()
-        layers = add_dropblock(net, schedule=schedule)
-        for _ in range(3):  # the third is the first to act
-            schedule.update(training_error=1 - SHARES[variant], validation_error=1)
-        assert layers and schedule.share == SHARES[variant], (work, variant)
+    net, schedule = TRUNKS[work.label](), AdaptiveSchedule(reference=1)
+    layers = add_dropblock(net, schedule=schedule) if variant in SHARES else []
     net.cast(work.dtype)
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True)
@@ -54,6 +49,11 @@ def make_step(work: Network, variant: str, x: Any) -> Callable[[], None]:
         y.backward(head)
         trainer.step(len(x))
 
+    step()  # The schedule would warn of updates that came before any training.
+    if variant in SHARES:
+        for _ in range(3):  # The third update is the first to act.
+            schedule.update(training_error=1 - SHARES[variant], validation_error=1)
+        assert layers and schedule.share == SHARES[variant], (work, variant)
     return step
 
 

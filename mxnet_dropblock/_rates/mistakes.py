@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._graph import records
 from .._runtime.library import warn
 
 _UPDATES_WITHOUT_TRAINING = 3
@@ -47,7 +48,17 @@ class MistakeFinder:
                 self._check_units(schedule)
             if self._updates == _UPDATES_THAT_SHOW_A_RISE:
                 self._check_direction(schedule)
-        if self._updates == _UPDATES_WITHOUT_TRAINING and not self.has_trained:
+        if self._updates == _UPDATES_WITHOUT_TRAINING:
+            self._check_layers(schedule)
+
+    def _check_layers(self, schedule: Any) -> None:
+        layers = [each.settings for each in records.living() if each.settings.schedule is schedule]
+        if self.has_trained and layers and not any(each.p for each in layers):
+            warn(
+                f"every layer with {schedule!r} has p=0, so none can drop. If the script calls "
+                "GluonCV's set_drop_prob, call replace_gluoncv_dropblock after that"
+            )
+        elif not self.has_trained:
             self.report_other_net(
                 f"{schedule!r} has had {self._updates} updates, but none of its layers has "
                 "trained. If the net that trains is a copy, update its own schedule, "

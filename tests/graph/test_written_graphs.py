@@ -4,6 +4,7 @@ import json
 import pickle
 
 from mxnet_dropblock import (
+    AdaptiveSchedule,
     DropBlock,
     LinearSchedule,
     add_dropblock,
@@ -21,6 +22,7 @@ from mxnet.gluon import nn
 from support import reference
 from support.helpers import GOLDEN, in_training, run_python, runnable
 from support.nets import SHAPE, about, chain, convolutions, dropped, dropped_by, ready, train
+from support.steering import shares
 
 DATA = mx.sym.var("data")
 
@@ -124,6 +126,29 @@ def test_training_does_not_change_the_text_of_a_ramp():
     for _ in range(2):
         train(net, trainer)
     assert net._cached_graph[1].tojson() == before == mx.sym.load_json(before).tojson()
+
+
+@pytest.mark.filterwarnings("ignore:.*none of its layers has trained")
+@pytest.mark.parametrize("ratio", [0.45, 0])
+def test_training_does_not_change_the_text_of_an_adaptive_layer(ratio):
+    schedule = AdaptiveSchedule(reference=1)
+    symbol = DropBlock(0.4, 3, schedule=schedule)(DATA)
+    before = symbol.tojson()
+    assert shares(schedule, *[ratio] * 3)[-1] > 0
+    loaded = mx.sym.load_json(symbol.tojson())
+    assert symbol.tojson() == before == loaded.tojson()
+    executor, (layer,) = loaded.simple_bind(mx.cpu(), data=SHAPE), dropblock_layers(loaded)
+    assert dropped_by(executor) == 0
+    layer.schedule = schedule
+    assert layer.p == 0.4 and dropped_by(executor) == about(0.4 * schedule.share)
+
+
+@pytest.mark.filterwarnings("ignore:.*none of its layers has trained")
+def test_an_adaptive_layer_that_always_drops_is_written_with_its_rate():
+    schedule = AdaptiveSchedule(reference=1)
+    symbol = DropBlock(0.4, 3, "always", schedule=schedule)(DATA)
+    shares(schedule, *[0.45] * 3)
+    assert dropblock_layers(mx.sym.load_json(symbol.tojson()))[0].rate == 0.2
 
 
 @pytest.mark.parametrize("source", ["now", "rising", "portable-rising"])

@@ -288,7 +288,7 @@ def test_two_calls_with_one_seed_make_no_twins_and_their_earlier_state_loads(tmp
     (first,), (second,) = (add_dropblock(net, after=block, seed=1) for block in net)
     assert first.seed != second.seed
     save_state(net, file)
-    text = file.read_text().replace('"version": 2', '"version": 1')
+    text = file.read_text().replace('"version": 3', '"version": 1')
     file.write_text(text.replace(str(second.seed), str(first.seed)).replace("[]", "[3]"))
     load_state(net, file)
     assert second._record.progress.next_call() == 3

@@ -6,6 +6,7 @@ import sys
 import types
 
 from mxnet_dropblock import (
+    AdaptiveSchedule,
     DropBlock,
     LinearSchedule,
     add_dropblock,
@@ -74,6 +75,22 @@ def test_gluoncvs_scheduler_sets_the_rate_of_replaced_layers_and_of_their_copies
         for epoch, rate in enumerate([0.2, 0.4]):
             theirs.DropBlockScheduler(each, 0, 0.4, 2)(epoch)
             assert dropped(each) == about(rate)
+
+
+@pytest.mark.parametrize(
+    ("own", "options", "expected"),
+    [
+        ([0, 0], {"schedule": AdaptiveSchedule()}, [0.3, 0.3]),
+        ([0, 0], {"ramp": 20_000}, [0.05, 0.05]),
+        ([0, 0], {}, [0, 0]),
+        ([0, 0.1], {"schedule": AdaptiveSchedule()}, [0, 0.1]),
+        ([0, 0.1], {"p": 0.2}, [0.2, 0.2]),
+    ],
+)
+def test_replaced_layers_that_were_all_off_get_the_rate_of_auto(own, options, expected):
+    theirs = gluoncv_module("nn.dropblock")
+    net = chain(gluon.nn.Conv2D(256, 1), *(theirs.DropBlock(p, 3, 256, 14, 14) for p in own))
+    assert [each.p for each in replace_gluoncv_dropblock(net, **options)] == expected
 
 
 @pytest.mark.one_path

@@ -80,7 +80,7 @@ def test_the_golden_state_opens_whole(ctx, hybridize, tmp_path):
     net = hybridize(with_states())
     in_training(net, mx.nd.ones((2, 8, 10, 10)))
     load_state(net, GOLDEN_FILE)
-    assert state_of(net, tmp_path) == {**json.loads(GOLDEN_FILE.read_text()), "version": 2}
+    assert state_of(net, tmp_path) == {**json.loads(GOLDEN_FILE.read_text()), "version": 3}
     assert (net[1].schedule.position, net[3].schedule.position) == (8, 0)
 
     expected = reference.mask((2, 8, 10, 10), reference.sequence_key(1, 5), p=0.3)
@@ -101,7 +101,7 @@ def test_a_file_saved_again_on_windows_opens(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda state: state.update(version=3), "version must be 2 in this release, got 3"),
+        (lambda state: state.update(version=4), "version must be 3 in this release, got 4"),
         (lambda state: state.update(format="mxnet_dropblock.stream"), "format must be"),
         (lambda state: state.update(layers=[]), r"layers must be a dictionary, got \[\]"),
         (lambda state: state["layers"].pop("3"), "the net has .* layer '3'"),

@@ -24,8 +24,8 @@ def accuracy(monkeypatch):
         monkeypatch.syspath_prepend(ROOT / folder)
     # What it sets for a GPU stays out of other tests' processes.
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    module = importlib.import_module("accuracy.study")
-    monkeypatch.setitem(module.ROWS, "tiny", module.ROWS["tiny-long"]._replace(epochs=2))
+    module = importlib.import_module("accuracy_study.study")
+    monkeypatch.setitem(module.ROWS, "tiny", module.ROWS["resnet8-40k"]._replace(epochs=2))
     return module
 
 
@@ -78,7 +78,7 @@ def test_the_other_data_sets_train(study, tmp_path):
             (tmp_path / "scenes" / folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(tmp_path / f"scenes/{folder}/{number}.png")
     options = "--cifar10", tmp_path / "ten", "--camvid", tmp_path / "scenes", "--epochs", 1
-    study("out", *options, "--rows", "cifar10", "camvid", "--methods", "adaptive by=loss")
+    study("out", *options, "--rows", "resnet20-cifar10", "camvid-367", "--methods", "adaptive by=loss")
     runs = json.loads((tmp_path / "out/accuracy.json").read_text())
     assert [(run["protocol"]["classes"], len(run["errors"])) for run in runs] == [(11, 1), (2, 1)]
 
@@ -99,13 +99,19 @@ def test_a_label_moves_with_its_pixel(accuracy):
     assert (moved.labels != labels).mean() > 0.5
 
 
+@pytest.mark.filterwarnings("ignore:.*none of its layers has trained")
 def test_the_schedule_gets_the_two_errors_as_the_method_says(accuracy, tmp_path):
-    run = make_run(accuracy, "tiny", "adaptive every=2 forget=7 goal=0.5", tmp_path)
-    inputs = [mx.nd.ones((2, 3, 32, 32))]
-    labels = run.net(inputs[0]).asnumpy().argmax(1) + np.array([0, 1])  # one is got wrong
-    for run.epochs_done in range(1, 9):
-        run.end_epoch(0.125, inputs, labels)
-    assert run.errors == [[0.125, 0.5]] * 4 and run.rates == [0] * 5 + [0.15, 0, 0]
+    def run_for(method, epochs):
+        run, inputs = make_run(accuracy, "tiny", method, tmp_path), [mx.nd.ones((2, 3, 32, 32))]
+        predicted = run.net(inputs[0]).asnumpy().argmax(1)
+        steering, seen = (accuracy.data.Sample(inputs, predicted + off) for off in ([0, 1], 0))
+        for run.epochs_done in range(1, epochs + 1):
+            run.end_epoch(0.125, steering, seen)
+        return run
+
+    run = run_for("adaptive every=2 forget=7 goal=0.5 reference=1", 12)
+    assert run.errors == [[0.125, 0.5]] * 6 and run.rates == [0] * 11 + [0.15]
+    assert run_for("adaptive by=prediction", 1).errors == [[0, 0.5]]
 
 
 @pytest.mark.parametrize(("count", "sizes"), [(500, [80, 10, 10]), (10, [10, 10, 80])])
@@ -116,6 +122,34 @@ def test_no_image_is_in_two_splits(accuracy, count, sizes):
     assert sorted(np.concatenate([each.images for each in splits])) == list(range(100))
 
 
+def test_each_untidy_row_changes_only_its_own_splits(accuracy):
+    def splits(row, classes):
+        labels = (np.arange(10_000) % classes).astype(np.uint8)
+        pixels = np.random.RandomState(0).randint(256, size=(10_000, 3, 4, 4), dtype=np.uint8)
+        pixels[:, 0, 0, 0] = labels
+        whole = accuracy.images.Split(pixels, labels)
+        return accuracy.data.divide(whole, whole, accuracy.ROWS[f"resnet8-{row}"])
+
+    def true_labels(split):
+        return split.images[:, 0, 0, 0]
+
+    training, *held_out = splits("imbalanced", 10)
+    counts = np.bincount(training.labels)
+    assert 30 < counts[0] / counts[-1] < 80
+    assert all(np.ptp(np.bincount(each.labels)) < 50 for each in held_out)
+
+    wrong = [(each.labels != true_labels(each)).mean() for each in splits("wrong-labels", 10)]
+    assert wrong == pytest.approx([0.27, 0, 0, 0], abs=0.02)
+
+    training, *held_out = splits("camera", 10)
+    assert all(each.images.std() < 0.5 * training.images.std() for each in held_out)
+
+    training, *held_out = splits("groups", 100)
+    for each in held_out:
+        assert set(true_labels(each)).isdisjoint(true_labels(training))
+        assert set(each.labels) == set(training.labels) == set(range(20))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -123,13 +157,13 @@ def test_no_image_is_in_two_splits(accuracy, count, sizes):
         (["--methods", "bare p"], "--methods takes KEY=VALUE.*'bare p'"),
         (["--methods", "nothing p=0.1"], "--methods takes KEY=VALUE.*'nothing p=0.1'"),
         (["--methods", "adaptive every=0"], "--methods needs whole numbers.*every=0"),
-        (["--methods", "adaptive by=iou"], "--methods takes by=error or by=loss.*by=iou"),
+        (["--methods", "adaptive by=iou"], "--methods takes by=error, by=loss or .*by=iou"),
         (["--methods", "bare p=2"], "--methods 'bare p=2' in the row tiny"),
         (["--methods", "bare size=2"], "--methods 'bare size=2' in the row tiny"),
-        (["--rows", "tiny", "camvid"], "a row needs --camvid"),
-        (["--rows", "camvid", "--camvid", ROOT], r"--camvid must hold train/\*.png"),
-        (["--rows", "tiny", "tune-long"], "a pretrained row needs --weights"),
-        (["--rows", "tune-long", "--weights", __file__], "--weights must be.*test_accuracy.py"),
+        (["--rows", "tiny", "camvid-48"], "a row needs --camvid"),
+        (["--rows", "camvid-48", "--camvid", ROOT], r"--camvid must hold train/\*.png"),
+        (["--rows", "tiny", "pretrained-1k"], "a pretrained row needs --weights"),
+        (["--rows", "pretrained-1k", "--weights", __file__], "--weights must be.*test_accuracy.py"),
     ],
 )
 def test_bad_options_are_refused_before_any_training(study, tmp_path, options, message):
@@ -167,9 +201,9 @@ def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
 @pytest.mark.parametrize(
     ("row", "method", "weights", "layers"),
     [
-        ("long", "adaptive", 861_428, 36),
-        ("little", "ramp recipe=paper", 2_772_020, 12),
-        ("vgg", "bare", 9_274_532, 4),
+        ("resnet56-40k", "adaptive", 861_428, 36),
+        ("wrn-10k", "ramp recipe=paper", 2_772_020, 12),
+        ("vgg11-10k", "bare", 9_274_532, 4),
     ],
 )
 def test_the_nets_are_the_usual_ones(accuracy, tmp_path, row, method, weights, layers):
@@ -181,12 +215,12 @@ def test_the_learning_rates(accuracy):
     def rates(row, *epochs):
         return [accuracy.ROWS[row].learning_rate_at(epoch, 200) for epoch in epochs]
 
-    assert rates("long", 0.5, 60, 61, 121, 200) == pytest.approx([0.05, 0.1, 0.02, 0.004, 0.0008])
-    assert rates("little", 100, 200) == pytest.approx([0.05, 0])
+    assert rates("resnet56-40k", 0.5, 60, 61, 121, 200) == pytest.approx([0.05, 0.1, 0.02, 0.004, 0.0008])
+    assert rates("wrn-10k", 100, 200) == pytest.approx([0.05, 0])
 
 
 def test_each_pretrained_array_reaches_its_layer(accuracy, tmp_path):
-    nets = importlib.import_module("accuracy.nets")
+    nets = importlib.import_module("accuracy_study.nets")
     net = nets.resnet18(2)
     net.initialize()
     net(mx.nd.zeros((1, 3, 32, 32)))

@@ -1,95 +1,164 @@
-"""AdaptiveSchedule, in a loop of one's own, an Estimator and Module.fit."""
+"""The rule of AdaptiveSchedule, its arguments, and its saved state."""
 
 import copy
 import json
-import logging
 import pickle
 
-from mxnet_dropblock import AdaptiveSchedule, ScheduleHandler, load_state, save_state
+from mxnet_dropblock import AdaptiveSchedule, DropBlock, load_state, save_state
 
 import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import gluon
-from mxnet.gluon import nn
-from mxnet.gluon.contrib import estimator
 
-from support.ramps import FROZEN, SHAPE, build, differentiate, probe, rates_of, train, trainer_for
+from support.ramps import differentiate, rates_of
+from support.steering import HEALTHY, RUNS, adaptive_net, shares, shares_after
 
-pytestmark = pytest.mark.filterwarnings("error:.*AdaptiveSchedule")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(none of its layers has trained|times apart)")
 
 
-def shares(schedule, *ratios):
-    found = []
-    for ratio in ratios:
-        schedule.update(training_error=ratio / 2, validation_error=0.5)
-        found.append(schedule.share)
-    return found
+def half_way():
+    schedule = AdaptiveSchedule(reference=1)
+    shares(schedule, *[0.45] * 3)
+    return schedule
 
 
 def test_the_rule():
-    rising = shares(AdaptiveSchedule(), *[0.95] * 3, *[0.25] * 4, *[0.85] * 3)
-    assert rising == pytest.approx([0, 0, 0, 0, 0.075, 0.15, 0.225, 0.3, 0.285, 0.27])
-    assert shares(AdaptiveSchedule(goal=0.5, gain=0.1), *[0.25] * 4) == pytest.approx(
-        [0, 0, 0.5, 0.525]
-    )
+    found = shares(AdaptiveSchedule(), *HEALTHY, *[0.45] * 4, *[0.9] * 3)
+    assert found == pytest.approx([*[0] * 6, 0.15, 0.255, 0.3285, 0.37995, 0.265965, 0.1861755])
+    found = shares(AdaptiveSchedule(goal=0.5, gain=0.1), *HEALTHY, *[0.25] * 3)
+    assert found[-3:] == pytest.approx([0, 0.05, 0.095])
 
 
-def test_an_underfit_net_gets_nothing():
-    assert shares(AdaptiveSchedule(), *[0.9] * 100) == [0] * 100
+@pytest.mark.parametrize(
+    ("ratios", "reference"),
+    [
+        ([1.3, 0.9, 1.1, 1.2, 1.0], 1.1),
+        ([0.9, 0.9, 0.8, 0.8, 0.7], 0.8**3),
+        ([1.2, 0.5, 0.1, 0.02, 0.02], 0.25),
+        ([0.01] * 5, 0.0025),
+        ([6] * 5, 1.5),
+    ],
+)
+def test_the_first_five_updates_learn_the_reference(ratios, reference):
+    schedule = AdaptiveSchedule()
+    assert shares(schedule, *ratios[:4]) == [0] * 4 and schedule.reference is None
+    shares(schedule, ratios[4])
+    assert schedule.reference == pytest.approx(reference)
+    shares(schedule, *[0.3] * 5)
+    assert schedule.reference == pytest.approx(reference)
 
 
-def test_the_share_falls_fast_once_training_is_no_better():
-    assert shares(AdaptiveSchedule(), *[0] * 5, *[1.2] * 4)[-5:] == [1, 1, 0.5, 0.25, 0.125]
+@pytest.mark.parametrize("ratio", [0, 0.001, 0.2, 0.6, 0.9, 1, 1.3, 100])
+def test_a_gap_that_never_grows_drops_nothing(ratio):
+    assert shares(AdaptiveSchedule(), *[ratio] * 100) == [0] * 100
+
+
+def test_a_steady_ratio_gives_a_steady_share():
+    assert shares(AdaptiveSchedule(), *HEALTHY, *[0.6] * 200)[-150:] == pytest.approx([1 / 3] * 150)
+
+
+@pytest.mark.parametrize("name", RUNS["differs"])
+def test_a_real_run_whose_validation_data_differs_gets_little(name):
+    found = shares_after(AdaptiveSchedule(), RUNS["differs"][name])
+    assert np.mean(found) < 0.05 and max(found) < 0.2
+
+
+@pytest.mark.parametrize("name", RUNS["overfits"])
+def test_a_real_run_that_overfits_gets_its_rate(name):
+    assert shares_after(AdaptiveSchedule(), RUNS["overfits"][name])[-1] > 0.8
+
+
+@pytest.mark.parametrize("factor", [0.01, 0.4, 2.5, 100])
+def test_figures_in_different_units_do_no_harm(factor):
+    (figures,) = RUNS["underfits"].values()
+    assert max(shares_after(AdaptiveSchedule(), ((a, factor * b) for a, b in figures))) == 0
+
+
+@pytest.mark.parametrize("first", [[1.6, 0.5, 0.1], [1, 0, 0]])
+def test_a_net_that_learns_its_data_at_once_gets_its_rate(first):
+    assert shares(AdaptiveSchedule(), *first, *[0.02] * 3)[-1] > 0.8
+
+
+def test_the_share_comes_back_to_0_once_training_is_no_better():
+    found = shares(AdaptiveSchedule(), *HEALTHY, *[0] * 30, *[1.2] * 6)
+    assert found[-7] > 0.99 and found[-1] == 0
 
 
 @pytest.mark.parametrize("freak", [0, 50])
-@pytest.mark.parametrize("epoch", range(6))
+@pytest.mark.parametrize("epoch", [0, 1, 2, 3, 4, 9, 10])
 def test_one_freak_figure_changes_nothing(freak, epoch):
-    ratios = [0.6] * 8
+    ratios = [*[0.95] * 7, *[0.6] * 8]
     steady = shares(AdaptiveSchedule(), *ratios)
     ratios[epoch] = freak
-    assert shares(AdaptiveSchedule(), *ratios) == steady
+    assert shares(AdaptiveSchedule(), *ratios) == steady and steady[-1] > 0.1
 
 
-def test_a_run_that_saved_only_its_weights_catches_up():
-    assert shares(AdaptiveSchedule(), 0.1, 0.1, 0.1)[-1] == pytest.approx(1 - 0.1 / 0.75)
+def test_with_a_reference_the_third_update_goes_straight_to_its_share():
+    assert shares(AdaptiveSchedule(reference=1), *[0.09] * 4) == pytest.approx([0, 0, 0.9, 0.9])
+    assert shares(AdaptiveSchedule(reference=0.5), *[0.09] * 3)[-1] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize("reference", [None, 1, 3])
+def test_a_validation_error_of_0_is_no_evidence(reference):
+    pairs = [(0, 0), (0.1, 0)] * 3
+    assert shares_after(AdaptiveSchedule(reference=reference), pairs) == [0] * 6
+
+
+def test_the_goal_and_the_gain_can_be_assigned():
+    schedule = half_way()
+    schedule.goal, schedule.gain = 0.5, 1
+    assert shares(schedule, 0.45) == pytest.approx([0.1])
+    schedule.goal = 0
+    assert shares(schedule, 0) == [0]
+    with pytest.raises(AttributeError):
+        schedule.reference = 2
+
+
+@pytest.mark.parametrize(
+    ("name", "bad"),
+    [("goal", 2), ("gain", "1"), *(("reference", x) for x in (0, -1, True, np.inf, np.nan))],
+)
+def test_a_bad_setting_is_refused(name, bad):
+    with pytest.raises(ValueError, match=f"{name} must be .* got {bad!r}"):
+        AdaptiveSchedule(**{name: bad})
+
+
+def test_printing_it_gives_a_line_for_a_log():
+    start = "AdaptiveSchedule after 0 updates: share 0.000, last ratio none, reference not learned"
+    assert str(AdaptiveSchedule()).startswith(start)
+    schedule = half_way()
+    assert str(schedule).endswith("after 3 updates: share 0.500, last ratio 0.45, reference 1")
+    assert "schedule=AdaptiveSchedule(goal=0.9, gain=0.3)," in repr(DropBlock(schedule=schedule))
 
 
 @pytest.mark.parametrize(
     "form", [np.float32, np.array, lambda x: mx.nd.array([[x]]), lambda x: mx.np.array(x)]
 )
 def test_a_figure_may_be_an_array_of_one_element(form):
-    schedule = AdaptiveSchedule()
-    for _ in range(3):
-        schedule.update(training_error=form(0.375), validation_error=form(1))
-    assert schedule.share == 0.5
+    pairs = [(form(0.25), form(1))] * 3
+    assert shares_after(AdaptiveSchedule(goal=0.5, reference=1), pairs)[-1] == 0.5
 
 
-@pytest.mark.parametrize("bad", [-1, "0.3", None, True, [0.3], np.ones(2), 1j])
+@pytest.mark.parametrize("bad", ["0.3", None, True, [0.3], np.ones(2), 1j])
 @pytest.mark.parametrize("name", ["training_error", "validation_error"])
 def test_a_bad_figure_is_refused_and_changes_nothing(name, bad):
-    schedule = AdaptiveSchedule()
-    shares(schedule, *[0.375] * 3)
+    schedule = half_way()
     with pytest.raises(ValueError, match=f"{name} must be one number from 0 up.* got "):
         schedule.update(**{"training_error": 0.1, "validation_error": 0.5, name: bad})
     assert (schedule.share, schedule.position) == (0.5, 3)
 
 
-@pytest.mark.parametrize("bad", [float("nan"), float("inf"), -float("inf")])
-def test_a_figure_that_is_not_finite_earns_a_warning(bad):
-    schedule = AdaptiveSchedule()
-    shares(schedule, *[0.375] * 3)
+def test_a_negative_figure_is_refused_at_the_first_update():
+    with pytest.raises(ValueError, match=r"training_error must be one number from 0 up.* got -1"):
+        shares_after(AdaptiveSchedule(), [(-1, 0.5)])
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf"), -float("inf"), -0.1])
+def test_a_figure_that_goes_wrong_in_mid_run_earns_a_warning(bad):
+    schedule = half_way()
     with pytest.warns(UserWarning, match=f"validation_error is {bad}.* keeps its share of 0.5"):
         schedule.update(training_error=0.1, validation_error=bad)
     assert (schedule.share, schedule.position) == (0.5, 3)
-
-
-def test_errors_of_0_are_no_evidence():
-    schedule = AdaptiveSchedule()
-    for training in (0, 0, 0.1, 0):
-        schedule.update(training_error=training, validation_error=0)
-    assert schedule.share == 0
 
 
 @pytest.mark.parametrize(
@@ -106,36 +175,40 @@ def test_only_an_update_by_keyword_moves_it(call):
         call(AdaptiveSchedule())
 
 
-def adaptive_net(*more):
-    schedule = AdaptiveSchedule()
-    return build(probe(ramp=None, schedule=schedule), *more), schedule
-
-
 def test_the_masks_follow_and_no_graph_is_rebuilt(ctx, hybridize):
-    net, schedule = adaptive_net()
+    net, schedule = adaptive_net(reference=1)
     outputs = [differentiate(hybridize(net))]
     graph = net._cached_op
-    for _ in range(2):
-        shares(schedule, *[0.375] * 3)
+    for ratios in ([0.45] * 3, [0] * 2):
+        shares(schedule, *ratios)
         outputs.append(differentiate(net))
-    assert rates_of(outputs) == [0, 0.2, 0.2675] and net._cached_op is graph
+    assert rates_of(outputs) == [0, 0.2, 0.26] and net._cached_op is graph
 
 
-def test_states_copies_and_pickles_carry_on_exactly(tmp_path):
-    (net, schedule), (other, loaded), file = adaptive_net(), adaptive_net(), tmp_path / "state"
-    shares(schedule, 0.7, 0.3, 0.61, 0.2)
+@pytest.mark.parametrize("updates", [0, 4, 7])
+@pytest.mark.parametrize("reference", [None, 0.7])
+def test_states_copies_and_pickles_carry_on_exactly(tmp_path, updates, reference):
+    ratios, file = [1, 0.9, 0.95, 0.85, 0.9, 0.3, 0.2, 0.4, 0.1], tmp_path / "state"
+    (net, schedule), (other, loaded) = adaptive_net(reference=reference), adaptive_net()
+    shares(schedule, *ratios[:updates])
     save_state(net, file)
     load_state(other, file)
     copies = loaded, copy.deepcopy(net)[1].schedule, pickle.loads(pickle.dumps(schedule))
-    assert [shares(each, 0.4, 0.9) for each in copies] == [shares(schedule, 0.4, 0.9)] * 3
+    expected = shares(schedule, *ratios[updates:])
+    assert [shares(each, *ratios[updates:]) for each in copies] == [expected] * 3
+    assert expected[-1] > 0.3
 
 
 @pytest.mark.parametrize(
-    "spoilt", [{"share": 2}, {"ratios": [0.5]}, {"ratios": [0.5, None, 0.5]}, {"position": -1}]
+    "spoilt",
+    [
+        *({"share": 2}, {"position": -1}, {"ratios": [0.5]}, {"ratios": [0.5, None, 0.5]}),
+        *({"reference": None}, {"reference": -1}, {"reference": "1"}),
+    ],
 )
 def test_a_spoilt_state_changes_nothing(tmp_path, spoilt):
     (net, schedule), file = adaptive_net(), tmp_path / "state"
-    shares(schedule, *[0.375] * 3)
+    shares(schedule, *HEALTHY, *[0.375] * 3)
     save_state(net, file)
     state = json.loads(file.read_text())
     state["layers"]["1"].update(spoilt)
@@ -143,111 +216,4 @@ def test_a_spoilt_state_changes_nothing(tmp_path, spoilt):
     net, schedule = adaptive_net()
     with pytest.raises(ValueError, match=r"of layer '1' must be"):
         load_state(net, file)
-    assert (schedule.share, schedule.position) == (0, 0)
-
-
-def test_a_schedule_that_is_never_updated_is_reported_once(monkeypatch):
-    assert AdaptiveSchedule._PATIENCE > 10_000
-    monkeypatch.setattr(AdaptiveSchedule, "_PATIENCE", 3)
-    net, _ = adaptive_net()
-    with pytest.warns(UserWarning, match="has not been updated") as caught:
-        train(net, trainer_for(net), 8)
-    assert sum("has not been updated" in str(each.message) for each in caught) == 1
-
-
-class Recording(AdaptiveSchedule):
-    """Keeps the figures that it is given."""
-
-    def __init__(self):
-        super().__init__()
-        self.figures = []
-
-    def update(self, *, training_error, validation_error):
-        self.figures.append((training_error, validation_error))
-        super().update(training_error=training_error, validation_error=validation_error)
-
-
-# A net with equal scores says 0, which is right for three training images and one of the others.
-TRAINING_LABELS, VALIDATION_LABELS = np.float32([1, 0, 0, 0]), np.float32([1, 1, 1, 0])
-
-
-def loader(labels):
-    return gluon.data.DataLoader(gluon.data.ArrayDataset(np.ones(SHAPE, "f"), labels), 2)
-
-
-def fit_estimator(metric, epochs=3, validation=VALIDATION_LABELS, period=None):
-    schedule = Recording()
-    net = build(probe(ramp=None, schedule=schedule), nn.Dense(2, weight_initializer="zeros"))
-    loss = gluon.loss.SoftmaxCrossEntropyLoss()
-    fitter = estimator.Estimator(net, loss, metric, trainer=trainer_for(net), context=mx.cpu())
-    fitter.logger.setLevel(logging.ERROR)
-    handlers, data = [ScheduleHandler(schedule)], None if validation is None else loader(validation)
-    if period:
-        handlers.append(estimator.ValidationHandler(data, fitter.evaluate, epoch_period=period))
-    fitter.fit(loader(TRAINING_LABELS), data, epochs, handlers)
-    return schedule
-
-
-def test_an_estimator_steers_it():
-    schedule = fit_estimator(None)
-    assert schedule.figures == [(0.25, 0.75)] * 3 and schedule.share == pytest.approx(5 / 9)
-    np.testing.assert_allclose(fit_estimator(mx.metric.Loss(), 1).figures, [[np.log(2)] * 2], 1e-5)
-
-
-def test_an_estimator_that_seldom_validates_gives_no_stale_figure():
-    assert fit_estimator(None, 5, period=2).position == 2
-
-
-def test_an_estimator_that_cannot_steer_it_is_refused():
-    with pytest.raises(ValueError, match="needs validation data"):
-        fit_estimator(None, validation=None)
-    with pytest.raises(ValueError, match="'training mine', a CustomMetric, should be high or low"):
-        fit_estimator(mx.metric.CustomMetric(lambda *_: 0, "mine"))
-
-
-def fit_module(has_eval_end=True, **options):
-    schedule = Recording()
-    handler, features = (
-        ScheduleHandler(schedule),
-        probe(ramp=None, schedule=schedule)(mx.sym.var("data")),
-    )
-    symbol = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(features, num_hidden=2), name="softmax")
-    mx.mod.Module(symbol).fit(
-        *(
-            mx.io.NDArrayIter(np.ones(SHAPE), each, 1)
-            for each in (TRAINING_LABELS, VALIDATION_LABELS)
-        ),
-        num_epoch=3,
-        initializer=mx.init.Zero(),
-        optimizer_params=FROZEN,
-        batch_end_callback=[mx.callback.Speedometer(1, 2), handler],
-        eval_end_callback=handler.eval_end if has_eval_end else None,
-        **options,
-    )
-    return schedule
-
-
-@pytest.mark.parametrize("metric", [lambda: "acc", mx.metric.Accuracy, lambda: ["acc", "ce"]])
-def test_module_fit_steers_it_by_the_whole_epoch(metric):
-    assert fit_module(eval_metric=metric()).figures == [(0.25, 0.75)] * 3
-
-
-@pytest.mark.parametrize("ratio", [0, 0.5, 1])
-def test_a_loaded_module_whose_layers_lack_the_schedule_is_reported_once(tmp_path, ratio):
-    saved = AdaptiveSchedule()
-    shares(saved, *[ratio] * 3)
-    features = probe(ramp=None, schedule=saved)(mx.sym.var("data"))
-    symbol = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(features, num_hidden=2), name="softmax")
-    symbol.save(str(tmp_path / "symbol.json"))
-    module = mx.mod.Module(mx.sym.load(str(tmp_path / "symbol.json")))
-    data = mx.io.NDArrayIter(np.ones(SHAPE), TRAINING_LABELS, 1)
-    with pytest.warns(UserWarning, match="no layer of this Module has Adaptive") as caught:
-        module.fit(data, num_epoch=1, batch_end_callback=ScheduleHandler(AdaptiveSchedule()))
-    assert sum("no layer" in str(each.message) for each in caught) == 1
-
-
-def test_a_fit_that_cannot_steer_it_says_so():
-    with pytest.warns(UserWarning, match="eval_end_callback"):
-        fit_module(has_eval_end=False)
-    with pytest.raises(ValueError, match="got Accuracy and CrossEntropy"):
-        fit_module(validation_metric="ce")
+    assert (schedule.share, schedule.position, schedule.reference) == (0, 0, None)
