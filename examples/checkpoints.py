@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,15 @@ from mxnet_dropblock import load_state, save_state
 from mxnet import gluon
 
 
-def _oldest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("epoch-*"), key=lambda path: int(path.name.partition("-")[2]))
+def oldest_first(folder: Path) -> list[Path]:
+    """A folder that the user has renamed, such as epoch-8-best, is neither loaded nor deleted."""
+    ours = (path for path in folder.glob("epoch-*") if re.fullmatch("epoch-[0-9]+", path.name))
+    return sorted(ours, key=lambda path: int(path.name.partition("-")[2]))
 
 
 def save(folder: Path, net: gluon.Block, trainer: gluon.Trainer, history: list[Any]) -> None:
     """`history` has an item for each epoch so far."""
-    partial, earlier = folder / "partial", _oldest_first(folder)
+    partial, earlier = folder / "partial", oldest_first(folder)
     partial.mkdir(parents=True, exist_ok=True)
     net.save_parameters(str(partial / "net.params"))
     trainer.save_states(str(partial / "trainer.states"))
@@ -39,7 +42,7 @@ def save(folder: Path, net: gluon.Block, trainer: gluon.Trainer, history: list[A
 
 def load(folder: Path, net: gluon.Block, trainer: gluon.Trainer) -> list[Any]:
     """Restore the newest one, if there is any, and return its history."""
-    for path in _oldest_first(folder)[-1:]:
+    for path in oldest_first(folder)[-1:]:
         learning_rates = trainer.optimizer.lr_scheduler
         net.load_parameters(str(path / "net.params"), net.collect_params().list_ctx())
         trainer.load_states(str(path / "trainer.states"))

@@ -18,6 +18,7 @@ import numpy as np
 from . import data
 from .nets import load_timm_weights
 from .plan import NETS, ROWS, parse_method
+from checkpoints import oldest_first
 
 RESULTS = "method", "seed", "protocol", "epochs_done", "rates", "errors", "accuracies"
 OVER_LABELLED_PIXELS = {"multi_output": True, "use_ignore": True, "normalization": "valid"}
@@ -158,13 +159,9 @@ class Run:
     def results(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in RESULTS}
 
-    def checkpoints(self) -> list[Path]:
-        """The newest comes last."""
-        return sorted(self.folder.glob("epoch-*"), key=lambda path: int(path.name[6:]))
-
     def save(self) -> None:
         """A checkpoint gets its name only once it is whole."""
-        partial, earlier = self.folder / "partial", self.checkpoints()
+        partial, earlier = self.folder / "partial", oldest_first(self.folder)
         partial.mkdir(parents=True, exist_ok=True)
         self.net.save_parameters(str(partial / "net.params"))
         mx.nd.save(str(partial / "momenta.params"), self.momenta)
@@ -176,7 +173,7 @@ class Run:
 
     def resume(self) -> None:
         """From the newest checkpoint, if there is one."""
-        for path in self.checkpoints()[-1:]:
+        for path in oldest_first(self.folder)[-1:]:
             saved = json.loads((path / "results.json").read_text())
             if saved["protocol"] != self.protocol:
                 raise ValueError(

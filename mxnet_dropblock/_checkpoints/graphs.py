@@ -14,6 +14,7 @@ from .._graph.graph import Graph
 from .._ops import operators
 from .._passes import following
 from .._passes.rate_inputs import settings_of
+from .._runtime.instances import ByIdentity
 
 # How the attributes begin that belong to a node, and not to its layer.
 _NOT_ARGUMENTS = ("__", "use_", "auxiliary_")
@@ -61,7 +62,7 @@ def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
 def following_own_layers(net: Any, prefix: str) -> Iterator[None]:
     """Around ``Block.load``, which replaces the graph of each block that was saved with one."""
     hybrid = [block for _, block in blocks.walk(net) if isinstance(block, mx.gluon.HybridBlock)]
-    before = {block: block._cached_graph for block in hybrid}
+    before = ByIdentity((block, block._cached_graph) for block in hybrid)
     with _as_the_file_has_it(net, prefix):
         yield
     for block in reversed(hybrid):  # a parent's trace takes in the graph of a SymbolBlock

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ import mxnet as mx
 
 from .._gluon.layer import DropBlock
 from .._graph.records import Record
-from .._networks import finding
+from .._networks import finding, modules
 from .._networks.finding import LayerPath
+from .._networks.surveying import Survey
 from .._rates.schedules import Schedule
 from .._runtime import checks, documents, files
 from .._runtime.library import warn
@@ -56,19 +58,38 @@ def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def _match(layers: dict[str, LayerPath], entries: Any) -> None:
+def _may_be_on_shortcut(model: Any, paths: list[str]) -> bool:
+    """Whether one of these paths, which the model lacks, may be that of a shortcut's layer."""
+    survey = Survey(modules.block_or_symbol(model))
+    units = survey.anatomy.units.values()
+    # In a graph a layer has only a number. The first releases called any shortcut "downsample".
+    if any(re.search(r"\]$|\bshortcut_dropblock$|\bdownsample$", path) for path in paths):
+        return bool(units)
+    # A layer on a projection is behind a Gluon block that holds the projection but not the sum.
+    hosts = [f"{path.rpartition('.')[0]}." for path in paths]
+    return any(
+        f"{survey.path_of(node)}.".startswith(host)
+        and not f"{survey.path_of(unit.addition)}.".startswith(host)
+        for unit in units
+        for node in unit.shortcut
+        for host in hosts
+    )
+
+
+def _match(model: Any, layers: dict[str, LayerPath], entries: Any) -> None:
     if not isinstance(entries, dict):
         raise checks.refusal("layers", "a dictionary", entries)
     extra, missing = sorted(entries.keys() - layers.keys()), sorted(layers.keys() - entries.keys())
     if extra or missing:
         has, lacks = ("file", "net") if extra else ("net", "file")
-        is_auto = not layers or any(each.record.recipe == "auto" for each in layers.values())
-        raise ValueError(
+        message = (
             f"the {has} has a seeded or scheduled layer {(extra or missing)[0]!r}, but the {lacks} "
             "has none there. Build the net as it was when the file was saved"
-            + ". Layers on shortcuts come from recipe='paper'"
-            * (bool(extra) and is_auto)
         )
+        is_auto = any(each.record.recipe == "auto" for each in layers.values())
+        if is_auto and _may_be_on_shortcut(model, extra):
+            message += ". Layers on shortcuts come from recipe='paper'"
+        raise ValueError(message)
 
 
 def _check(
@@ -132,7 +153,7 @@ def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
 
             document, layers, left_out, remarks = old_states.upgrade(document, net, layers)
         (entries,) = documents.read("net", document, "layers")
-        _match(layers, entries)
+        _match(net, layers, entries)
         states, calls = _check(layers, entries, left_out)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot restore from {os.fspath(filename)}: {error}") from None

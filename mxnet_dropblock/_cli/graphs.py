@@ -26,13 +26,14 @@ def _load(file: str) -> Any:
     """MXNet's reader ends the process on some JSON that is no graph, so the outline comes first."""
     data = Path(file).read_bytes()
     try:
-        document = json.loads(data, strict=False)
+        text = data.decode(json.detect_encoding(data))  # MXNet cannot read a byte order mark.
+        document = json.loads(text, strict=False)
         for at, node in enumerate(document["nodes"]):
             if not all(0 <= each[0] < at for each in node["inputs"]):
                 raise ValueError(f"node {at} reads one that does not come before it")
         if not [document["nodes"][each[0]] for each in document["heads"]]:
             raise ValueError("it has no output")
-        return mx.sym.load(file)
+        return mx.sym.load_json(text)
     except (LookupError, TypeError):
         raise ValueError(f"{file} is not a symbol file: it holds no graph") from None
     except (ValueError, mx.MXNetError) as error:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 from typing import Any, Iterator
 
 import mxnet as mx
 
 from .._graph import records
-from .._runtime import checks
+from .._runtime import checks, instances
 from . import splicing
+
+# Every Gluon block of the process. Gluon keeps no link from a block to its parents.
+register = instances.Register()
 
 
 def children_of(block: Any) -> list[tuple[str, Any]]:
@@ -34,6 +36,10 @@ def walk(net: Any) -> Iterator[tuple[str, Any]]:
             pending += [(path_of(path, key), each) for key, each in reversed(children_of(block))]
 
 
+def paths_in(net: Any) -> instances.ByIdentity[str]:
+    return instances.ByIdentity((block, path) for path, block in walk(net))
+
+
 def own_records(block: Any) -> list[records.Record]:
     """A layer's record, or those in the graph of a SymbolBlock."""
     if isinstance(block, mx.gluon.SymbolBlock) and vars(block).get("_cached_graph"):
@@ -42,18 +48,16 @@ def own_records(block: Any) -> list[records.Record]:
     return [record] if isinstance(record, records.Record) else []
 
 
-def all_of_kind(kind: type | tuple[type, ...]) -> list[Any]:
-    """Gluon keeps no link from a block to its parents, so they are sought among all objects."""
-    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+def all_blocks() -> list[Any]:
+    """Returns the process's Gluon blocks, except for those that are still being made or read."""
+    return [block for block in register.members() if "_children" in vars(block)]
 
 
 def with_graphs_of(net: Any) -> list[Any]:
     """The blocks that have cached a graph with a part of `net` in it, also those that hold it."""
     own = {id(block): block for _, block in walk(net)}
-    hybrid = {
-        id(each): each for each in (*own.values(), *all_of_kind(mx.gluon.HybridBlock))
-    }.values()
-    cached = [block for block in hybrid if vars(block).get("_cached_graph")]
+    known = {**{id(block): block for block in all_blocks()}, **own}
+    cached = [block for block in known.values() if vars(block).get("_cached_graph")]
     return [block for block in cached if any(id(each) in own for _, each in walk(block))]
 
 

@@ -21,12 +21,14 @@ class _Hosts:
 
 
 def remember(net: Any, layers: list[Any]) -> None:
-    added = set(layers)
-    hosts = vars(net).setdefault(_KEY, _Hosts())
+    """The earlier record stays unchanged, so that an interrupted call can put it back."""
+    added, hosts = set(layers), _Hosts()
+    hosts.splices += vars(net).get(_KEY, hosts).splices
     for path, block in blocks.walk(net):
         hosts.splices += [
             (path, each) for each in splicing.splices_of(block) if each.layer in added
         ]
+    vars(net)[_KEY] = hosts
 
 
 def forget(net: Any) -> None:
@@ -57,7 +59,7 @@ def restore_layers(net: Any) -> None:
     hosts = vars(net).get(_KEY)
     if not hosts or all(_block_at(net, path) is each.block for path, each in hosts.splices):
         return
-    paths = {block: path for path, block in blocks.walk(net)}
+    paths = blocks.paths_in(net)
     kept, lost, has_moved = [], [], False
     for path, first in hosts.splices:
         splice = next((s for s in splicing.splices_of(first.block) if s.layer is first.layer), None)

@@ -59,13 +59,13 @@ def leaving_no_mark(net: Any, is_rough: bool = False) -> Iterator[None]:
     """
     saved = [(block, dict(vars(block))) for _, block in blocks.walk(net)]
     variables = {each: each._var for block, _ in saved for each in block.params.values()}
-    counters = {block: block._scope._counter for block, _ in saved}
+    counters = {id(block): block._scope._counter for block, _ in saved}
     generators = random.getstate(), np.random.get_state()
     try:
         for block, attributes in saved:
             # A forward pass may add to these, as Faster R-CNN's does to its children.
             vars(block).update({k: v.copy() for k, v in attributes.items() if type(v) in _MUTABLE})
-            block._scope._counter = dict(counters[block])
+            block._scope._counter = dict(counters[id(block)])
             for hooks in ("_forward_pre_hooks", "_forward_hooks"):
                 vars(block)[hooks] = collections.OrderedDict()
             vars(block)[splicing.TRACED] = code = _code_for_symbols(block, is_rough)
@@ -80,7 +80,7 @@ def leaving_no_mark(net: Any, is_rough: bool = False) -> Iterator[None]:
             for name in vars(block).keys() - attributes.keys():
                 del vars(block)[name]
             vars(block).update(attributes)
-            block._scope._counter = counters[block]
+            block._scope._counter = counters[id(block)]
         for parameter, variable in variables.items():
             parameter._var = variable
 

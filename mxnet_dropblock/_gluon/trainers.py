@@ -1,7 +1,7 @@
 """Finds what trains each layer's net, for a ramp's steps and a seeded layer's contexts.
 
-A layer has no parameters, and Gluon keeps no link from a block to its parent. So the nets are
-sought among all objects: when a Trainer is made, and before a ramp is first used.
+A layer has no parameters, and Gluon keeps no link from a block to its parent. So this module
+looks through all Gluon blocks when a Trainer is made, and before a ramp is first used.
 """
 
 from __future__ import annotations
@@ -9,41 +9,44 @@ from __future__ import annotations
 import weakref
 from typing import Any, Iterable, Mapping
 
-import mxnet as mx
-
 from .._graph import records
 from .._graph.records import Record
 from .._rates import clocks
 from .._rates.ramps import Ramp
+from .._runtime import instances
 from .._runtime.threads import lock
 from . import blocks
 
-_nets: weakref.WeakSet[Any] = weakref.WeakSet()  # gc.freeze() would hide these from the search
+modules = instances.Register()
 _nets_by_parameters: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def note_net(net: Any, parameters: Any = None) -> None:
+def note_net(net: Any, parameters: Any) -> None:
+    blocks.register.add(net)  # A shallow copy of a Gluon block is registered only here.
     with lock:
-        _nets.add(net)
-        if parameters is not None:
-            _nets_by_parameters[parameters] = weakref.ref(net)
+        _nets_by_parameters[parameters] = weakref.ref(net)
 
 
 def _needs_trainer(record: Record) -> bool:
     return bool(record.settings.ramp or record.is_sequence)
 
 
-def _search(others: Mapping[Any, Iterable[Any]] = {}) -> dict[Record, dict[Any, int]]:
-    """Each layer's Trainers, with the number of blocks from the layer up to their parameters.
+def _parameters_by_clock(nets: Iterable[Any]) -> dict[clocks.Clock, list[Any]]:
+    """Returns those of each Trainer. A copied one has no clock yet, but its parameters know it."""
+    found = [each._trainer for net in nets for each in list(net.params.values())]
+    # A Trainer without this attribute is still being made, or its constructor has failed.
+    whole = (each for each in (*found, *clocks.owners()) if hasattr(each, "_params_to_init"))
+    return {clocks.clock_of(each): each._params for each in whole}
 
-    `others` are holders of parameters, to seek in place of the Trainers.
+
+def _search(others: Mapping[Any, Iterable[Any]] = {}) -> dict[Record, dict[Any, int]]:
+    """Returns the clocks of each layer's Trainers, each with its distance from the layer.
+
+    That is the number of Gluon blocks from the layer up to the Trainer's parameters. `others` are
+    holders of parameters, to look for in place of the Trainers.
     """
-    with lock:
-        known = [*_nets, *clocks.owners()]
-    objects = [*known, *blocks.all_of_kind((mx.gluon.Block, mx.gluon.Trainer))]
-    # Those without these attributes are still being made, or their constructor has failed.
-    nets = {id(each): each for each in objects if "_children" in vars(each)}
-    holders = others or {each: each._params for each in objects if "_params_to_init" in vars(each)}
+    nets = {id(each): each for each in blocks.all_blocks()}
+    holders = others or _parameters_by_clock(nets.values())
     trainers: dict[int, set[Any]] = {}  # by parameter
     for holder, parameters in holders.items():
         for parameter in parameters:
@@ -53,7 +56,7 @@ def _search(others: Mapping[Any, Iterable[Any]] = {}) -> dict[Record, dict[Any, 
     def visit(block: Any) -> tuple[dict[Record, int], set[Any]]:
         """The block's layers, each with its depth, and the Trainers of its parameters."""
         layers = dict.fromkeys(filter(_needs_trainer, blocks.own_records(block)), 0)
-        inside = {t for each in block.params.values() for t in trainers.get(id(each), ())}
+        inside = {t for each in list(block.params.values()) for t in trainers.get(id(each), ())}
         for _, child in blocks.children_of(block):
             deeper, of_child = visit(child)
             layers.update({record: depth + 1 for record, depth in deeper.items()})
@@ -72,9 +75,8 @@ def _search(others: Mapping[Any, Iterable[Any]] = {}) -> dict[Record, dict[Any, 
 def _join_ramps(found: dict[Record, dict[Any, int]]) -> None:
     ramps: dict[Ramp, dict[clocks.Clock, int]] = {}
     for record, distances in found.items():
-        for trainer, distance in distances.items() if record.settings.ramp else ():
+        for clock, distance in distances.items() if record.settings.ramp else ():
             nearest = ramps.setdefault(record.settings.schedule, {})
-            clock = clocks.clock_of(trainer)
             nearest[clock] = min(nearest.get(clock, distance), distance)
     for ramp, nearest in ramps.items():
         ramp.join(nearest)
@@ -82,11 +84,11 @@ def _join_ramps(found: dict[Record, dict[Any, int]]) -> None:
 
 def introduce(trainer: Any) -> None:
     """A new Trainer, to the layers of its nets."""
-    clocks.clock_of(trainer)
+    clock = clocks.clock_of(trainer)
     found = _search() if any(map(_needs_trainer, records.living())) else {}
     _join_ramps(found)
     for record, distances in found.items():
-        if record.is_sequence and distances.get(trainer) == min(distances.values(), default=0):
+        if record.is_sequence and distances.get(clock) == min(distances.values(), default=0):
             record.number_replicas_by(trainer._contexts)
 
 
@@ -117,7 +119,7 @@ def find_for(ramps: Iterable[Ramp], is_training: bool) -> None:
         found = _search()
         _join_ramps(found)
         if not any(ramp.is_placed for ramp in wanted):  # an SVRGModule first runs a helper
-            for module in blocks.all_of_kind(mx.mod.Module):
+            for module in modules.members():
                 introduce_module(module)
         # One search serves the other ramps of those nets too.
         for ramp in (*wanted, *(each.settings.schedule for each in found if each.settings.ramp)):

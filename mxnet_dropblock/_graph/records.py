@@ -7,7 +7,6 @@ A node holds only a record's number, in the attribute ``__record__``. The values
 from __future__ import annotations
 
 import ctypes
-import gc
 import itertools
 import json
 import os
@@ -19,7 +18,7 @@ from typing import Any, Callable, Iterable
 import mxnet as mx
 import numpy as np
 
-from .._runtime import symbols
+from .._runtime import instances, symbols
 from .._runtime.library import native, warn
 from .._runtime.schemas import DROPBLOCK
 from .._runtime.threads import key_of, lock
@@ -268,13 +267,15 @@ def followed_by(symbol: Any) -> list[Record]:
 def _sweep() -> None:
     """Let go of the records whose nodes are gone. MXNet does not tell when that happens."""
     global _sweep_at
-    in_symbols: set[Record] = set()
-    if any(_kept.values()):  # a portable node cannot hold its record in the library
-        found = (each for each in gc.get_objects() if issubclass(type(each), mx.sym.Symbol))
+    unused = set(_kept)
+    if any(_kept.values()):  # A portable node cannot hold its record in the library.
+        found = instances.search_heap(mx.sym.Symbol, Record)
+        # If gc.freeze() has hidden a record, it may have hidden that record's symbols too.
+        unused &= {each for each in found if isinstance(each, Record)}
         whole = [each for each in found if getattr(each, "handle", None)]
-        in_symbols.update(followed_by(mx.sym.Group(whole)) if whole else ())
-    for record in list(_kept):
-        if record not in in_symbols and not native.DropblockRecordIsHeld(record._handle):
+        unused.difference_update(followed_by(mx.sym.Group(whole)) if whole else ())
+    for record in unused:
+        if not native.DropblockRecordIsHeld(record._handle):
             del _kept[record]
     _sweep_at = max(2 * len(_kept), _FEWEST_TO_SWEEP)
 

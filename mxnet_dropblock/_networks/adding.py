@@ -8,7 +8,7 @@ from typing import Any, Sequence
 import mxnet as mx
 import numpy as np
 
-from .._gluon import blocks, hosts, peers, trainers
+from .._gluon import blocks, changing, hosts, peers
 from .._gluon.layer import DropBlock, schedule_for
 from .._rates.schedules import Schedule
 from .._runtime import checks
@@ -168,8 +168,8 @@ def add_dropblock(
 ) -> list[DropBlock]:
     """Put DropBlock layers into a network, in place. Checkpoints and predictions do not change.
 
-    The usual call is ``add_dropblock(net, schedule=AdaptiveSchedule())``. An error leaves the
-    network as it was.
+    The usual call is ``add_dropblock(net, schedule=AdaptiveSchedule())``. Any exception,
+    Ctrl-C included, leaves the network as it was.
 
     Parameters
     ----------
@@ -207,22 +207,26 @@ def add_dropblock(
     """
     if isinstance(net, mx.sym.Symbol):
         raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
-    theirs, survey = peers.layers_in(net), Survey(net)
-    chosen = recipes.recipe_for(survey, recipe, stages, shortcuts, after)
-    meets_peers = theirs and after is None and chosen.part == "stage"
-    clash = f"this net has {len(theirs)} DropBlock layers of GluonCV or ResNeSt, so ours drop twice"
-    remedy = "to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
-    if meets_peers and chosen.name == "auto":
-        raise ValueError(f"{clash}; {remedy}")
-    options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
-    layers = make_layers(
-        survey, chosen, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
-    )
-    added = attaching.attach_to_net(survey, layers)
-    trainers.note_net(net)
-    hosts.remember(net, added)
-    if meets_peers and any(peer.drop_prob > 0 for peer in theirs):
-        warn(f"{clash}; {remedy}")
+    theirs = peers.layers_in(net)
+    hosts.restore_layers(net)  # That is no part of this call's change, and must not be undone.
+    with changing.whole_or_undone(net):
+        survey = Survey(net)
+        chosen = recipes.recipe_for(survey, recipe, stages, shortcuts, after)
+        meets_peers = theirs and after is None and chosen.part == "stage"
+        clash = (
+            f"this net has {len(theirs)} DropBlock layers of GluonCV or ResNeSt, so ours drop twice"
+        )
+        remedy = "to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
+        if meets_peers and chosen.name == "auto":
+            raise ValueError(f"{clash}; {remedy}")
+        options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
+        layers = make_layers(
+            survey, chosen, stages, shortcuts, after, ramp=ramp, schedule=schedule, **options
+        )
+        added = attaching.attach_to_net(survey, layers)
+        hosts.remember(net, added)
+        if meets_peers and any(peer.drop_prob > 0 for peer in theirs):
+            warn(f"{clash}; {remedy}")
     return added
 
 
@@ -286,7 +290,8 @@ def replace_gluoncv_dropblock(
             DropBlock(old.drop_prob if p is None else p, old.block_size, seed=seed, **options)
             for old, seed in zip(theirs, _seeds(seed, len(theirs), net))
         ]
-    for old, new in zip(theirs, ours):
-        peers.convert(old, new)
-    blocks.forget_graphs(net)
+    with changing.whole_or_undone(net):
+        for old, new in zip(theirs, ours):
+            peers.convert(old, new)
+        blocks.forget_graphs(net)
     return theirs

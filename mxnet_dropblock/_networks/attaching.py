@@ -44,31 +44,26 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
     ways = {place: list(place.ways) for place in layers if not place.spot}
     earlier = _running(survey).keys()
     splices: list[Any] = []
-    try:
-        while True:
-            tried = {place: left[0] for place, left in ways.items() if left}
-            if not tried:
-                return list(ways), []
-            for place in sorted(tried, key=lambda place: _order_of(tried[place])):
-                splices.append(tried[place](layers[place]))
-            check = Survey(survey.model)
-            running = _running(check)
-            if (check.failure and not survey.failure) or not earlier <= running.keys():
-                cause = check.failure or "an earlier layer would be left out"
-                raise ValueError(
-                    f"cannot put layers into this net's code ({cause}); "
-                    "name other places with after="
-                )
-            failed = [p for p in tried if p.is_shortcut and not running.get(layers[p]._record)]
-            if not failed:
-                idle = [place for place in tried if layers[place]._record not in running]
-                return [place for place in ways if place not in tried], idle
-            _undo(splices)
-            for place in failed:
-                del ways[place][0]
-    except BaseException:
+    while True:
+        tried = {place: left[0] for place, left in ways.items() if left}
+        if not tried:
+            return list(ways), []
+        for place in sorted(tried, key=lambda place: _order_of(tried[place])):
+            splices.append(tried[place](layers[place]))
+        check = Survey(survey.model)
+        running = _running(check)
+        if (check.failure and not survey.failure) or not earlier <= running.keys():
+            cause = check.failure or "an earlier layer would be left out"
+            raise ValueError(
+                f"cannot put layers into this net's code ({cause}); name other places with after="
+            )
+        failed = [p for p in tried if p.is_shortcut and not running.get(layers[p]._record)]
+        if not failed:
+            idle = [place for place in tried if layers[place]._record not in running]
+            return [place for place in ways if place not in tried], idle
         _undo(splices)
-        raise
+        for place in failed:
+            del ways[place][0]
 
 
 def with_layers(holder: Any, layers: dict[Place, DropBlock]) -> Any:
@@ -91,7 +86,7 @@ def _names(places: list[Place]) -> str:
 
 
 def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBlock]:
-    """Returns the layers that found their place."""
+    """Returns the layers that found their place. After an error, the caller must undo the work."""
     missed, idle = _splice(survey, layers)
     if len(missed) == len(layers):
         raise ValueError(

@@ -6,11 +6,11 @@ from typing import Any
 
 import mxnet as mx
 
-from .._gluon import blocks, hosts, splicing
+from .._gluon import blocks, changing, hosts, splicing
 from .._gluon.layer import DropBlock
 from .._graph import records
 from .._graph.graph import Graph
-from .._passes import stripping
+from .._passes import inserting, stripping
 
 
 def _remove_from_graph(block: Any) -> list[DropBlock]:
@@ -19,6 +19,7 @@ def _remove_from_graph(block: Any) -> list[DropBlock]:
     if added:
         graph = Graph.of(symbol)
         stripping.strip(graph, lambda node: node.record in added)
+        inserting.restore_outputs(graph)
         block._cached_graph = inputs, graph.to_symbol()
     return list(map(DropBlock._of, added))
 
@@ -26,16 +27,18 @@ def _remove_from_graph(block: Any) -> list[DropBlock]:
 def remove_dropblock(net: Any) -> list[DropBlock]:
     """Undo `add_dropblock` in place, and return the layers that it had added.
 
-    Layers that are part of the network's own code stay. To turn those off, assign ``p = 0``.
+    Layers that are part of the network's own code stay. To turn those off, assign ``p = 0``. Any
+    exception, Ctrl-C included, leaves the network as it was.
     """
     removed = []
-    for _, block in list(blocks.walk(net)):
-        for splice in reversed(splicing.splices_of(block)):
-            splice.undo()
-            removed.append(splice.layer)
-        if isinstance(block, mx.gluon.SymbolBlock):
-            removed += _remove_from_graph(block)
-        hosts.forget(block)
-    if removed:
-        blocks.forget_graphs(net)
-    return sorted(set(removed), key=lambda layer: layer._record.number)
+    with changing.whole_or_undone(net):
+        for _, block in list(blocks.walk(net)):
+            for splice in reversed(splicing.splices_of(block)):
+                splice.undo()
+                removed.append(splice.layer)
+            if isinstance(block, mx.gluon.SymbolBlock):
+                removed += _remove_from_graph(block)
+            hosts.forget(block)
+        if removed:
+            blocks.forget_graphs(net)
+        return sorted(set(removed), key=lambda layer: layer._record.number)

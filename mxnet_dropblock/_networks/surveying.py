@@ -14,6 +14,7 @@ from .._analysis.anatomy import Anatomy
 from .._gluon import blocks, tracing
 from .._graph.graph import Graph, Node, Output
 from .._portable import form as portable_form
+from .._runtime.instances import ByIdentity
 
 
 @dataclass(eq=False)
@@ -91,7 +92,7 @@ class Survey:
         self.calls: list[Call] = []  # in the order in which they return
         self.failure: str | None = None  # why the model could not be traced as a whole
         self.is_training = True
-        self.paths: dict[Any, str] = {}
+        self.paths: ByIdentity[str] = ByIdentity()
         self._events: list[tuple[Call, bool]] = []  # each call's start, and its return
         self._makers: dict[Node, Call | None] = {}
         self._origins: dict[Node, tuple[Any, int]] = {}
@@ -100,7 +101,7 @@ class Survey:
             self._origins = {node: (model, index) for index, node in enumerate(graph.nodes())}
             self.graph = _simplified(graph)
         else:
-            self.paths = {block: path for path, block in blocks.walk(model)}
+            self.paths = blocks.paths_in(model)
             self.graph = self._graph_of(self._trace_parts([model]))
 
     @functools.cached_property
@@ -108,10 +109,10 @@ class Survey:
         return Anatomy(self.graph)
 
     @functools.cached_property
-    def calls_by_block(self) -> dict[Any, list[Call]]:
-        found: dict[Any, list[Call]] = {}
+    def calls_by_block(self) -> ByIdentity[list[Call]]:
+        found: ByIdentity[list[Call]] = ByIdentity((call.block, []) for call in self.calls)
         for call in self.calls:
-            found.setdefault(call.block, []).append(call)
+            found[call.block].append(call)
         return found
 
     def call_of(self, node: Node) -> Call | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Mapping
 
 from .._graph.graph import Graph, Node, Output
@@ -29,6 +30,18 @@ def insert_behind(graph: Graph, layers: Mapping[Output, Record]) -> None:
         dropped[output].node.name, output.node.name = name, f"{name}_undropped"
     for outputs in (graph.heads, *(node.inputs for node in nodes)):
         outputs[:] = [dropped.get(each, each) for each in outputs]
+
+
+def restore_outputs(graph: Graph) -> None:
+    """Gives each output of the graph back to the node that had it before `insert_behind`.
+
+    Call this once the layers are stripped, which leaves a copy that holds the output's name.
+    """
+    for node in reversed(graph.nodes()):
+        producer = node.inputs[0].node if node.op == "_copy" else None
+        if producer and re.fullmatch(f"{re.escape(node.name)}(_undropped)+", producer.name):
+            producer.name = node.name
+            graph.replace({Output(node): node.inputs[0]})
 
 
 def insert_before(node: Node, position: int, record: Record) -> None:

@@ -1,7 +1,7 @@
-"""Every patch to MXNet, with its reason. All are made at import.
+"""Every patch to MXNet, with its reason.
 
-MXNet has no hook for these things. Each wrapper gets the original function first, and changes
-nothing for a program without DropBlock.
+MXNet has no hook for these things. Each wrapper gets the original function first, or None if the
+class had no such method. No patch changes the results of a program without DropBlock.
 """
 
 from __future__ import annotations
@@ -13,15 +13,17 @@ import mxnet as mx
 from mxnet.base import _LIB
 from mxnet.contrib import quantization
 from mxnet.gluon import Block, HybridBlock, ParameterDict, SymbolBlock, Trainer
+from mxnet.gluon.block import _BlockScope
 from mxnet.module import BaseModule, Module
+from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
 from .._runtime.library import WHY_PORTABLE
-from . import migrating, onnx, quantizing, running, saving, training
+from . import migrating, noting, onnx, quantizing, running, saving, training
 
 Symbol, KVStore = mx.sym.Symbol, mx.kv.KVStore
 
 # fmt: off
-# The owner, the names, the wrapper or subclass, and what it is for.
+# These are made at import. A row holds the owner, the names, the wrapper or subclass, and its use.
 PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
     (_LIB, "MXSymbolSaveToJSON MXSymbolSaveToFile", saving.write_graph,
      "a written graph holds its layers' present values"),
@@ -41,6 +43,12 @@ PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
      "it governs the masks of new threads"),
     (Block, "__setattr__", running.assign_attribute,
      "an added layer goes on acting when a tool assigns its Gluon block's code"),
+    (_BlockScope, "__init__", noting.make_scope,
+     "a layer can find each Gluon block that holds it"),
+    (_BlockScope, "__setstate__", noting.restore_scope,
+     "the same for a Gluon block that is copied or unpickled"),
+    (Module, "__init__", noting.make_module,
+     "a ramp can find its Module before that has run"),
     (Block, "collect_params", training.collect_parameters,
      "parameters lead to their net's layers, and a replaced Gluon block keeps its layer"),
     (ParameterDict, "initialize reset_ctx", training.place_parameters,
@@ -63,6 +71,8 @@ PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
      "calibration measures the tensors of that net"),
     (Symbol, "get_backend_symbol", quantizing.partition,
      "no layer keeps apart the nodes that MXNet joins before it quantizes"),
+    (MXNetGraph, "create_onnx_graph_proto", onnx.export_graph,
+     "ONNX export refuses an operator that has an effect in prediction"),
     (ParameterDict, "load_dict", migrating.load_parameters,
      "a file loads though it holds rates as parameters"),
     (Module, "init_params", migrating.init_module,
@@ -73,25 +83,39 @@ if WHY_PORTABLE:
         (mx.library, "load", running.load_library,
          "on the portable path, the operators outlive the loading of another library"),
     ]
+
+# These are no wrappers of the kind above. A row holds what changes, when, where, and its use.
+OTHER_PATCHES = [
+    ("MXNetGraph.registry_", "at import", "_patches/onnx.py",
+     "ONNX export knows our operators, and the Reshape of the portable form"),
+    ("sys.meta_path", "at import", "_patches/migrating.py",
+     "an old pickle finds the modules of this package that have moved"),
+    ("Block.__setstate__ Trainer.__setstate__", "when a pickle older than 0.3.0 is read",
+     "_migration/pickles.py", "the objects in that pickle become today's"),
+    ("executor.__class__", "when a Symbol with layers is bound", "_patches/running.py",
+     "schedules hear of that executor's calls"),
+    ("trainer._init_kvstore", "on a worker, until a distributed Trainer first steps",
+     "_runtime/workers.py", "that Trainer takes the kvstore that gave the worker its rank"),
+]
 # fmt: on
 
 
 def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
-    @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    return call
+    return functools.wraps(original)(call) if original else call
 
 
 def install() -> None:
     """A second call changes nothing."""
     for owner, names, wrapper, _ in PATCHES:
         for name in names.split():
-            original = getattr(owner, name)
+            original = getattr(owner, name, None)
             if not hasattr(original, "_is_dropblock_patch"):
                 patch: Any = wrapper if isinstance(wrapper, type) else _wrapped(original, wrapper)
                 patch._is_dropblock_patch = True
                 setattr(owner, name, patch)
+    noting.note_earlier_blocks()
     onnx.register_converters()
     migrating.serve_moved_modules()

@@ -3,36 +3,45 @@
 from __future__ import annotations
 
 import functools
-import json
 from typing import Any
 
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
-from .._graph.graph import Graph
-from .._passes import stripping
+from .._passes.stripping import strip_dropblock
+from .._runtime import symbols
 from .._runtime.schemas import PORTABLE_PREFIX, PUBLIC
 
 
-def _refuse_lasting_effects(nodes: list[dict[str, Any]]) -> None:
-    read = {at for node in nodes for at, *_ in node["inputs"]}
-    heads = [[at, 0] for at in range(len(nodes)) if at not in read]
-    stripping.strip_all(Graph.from_json(json.dumps({"nodes": nodes, "heads": heads})))
+def export_graph(original: Any, /, self: Any, sym: Any, *args: Any, **kwargs: Any) -> Any:
+    """Refuses a graph in which one of our operators has an effect in prediction.
+
+    The converters cannot check that, as they are not told which tensors are the graph's outputs.
+    """
+    if "Dropblock" in symbols.to_json(sym.handle):
+        strip_dropblock(sym)
+    return original(self, sym, *args, **kwargs)
 
 
 def _convert(node: dict[str, Any], **context: Any) -> list[Any]:
-    """An Identity, and ones where a mask is put out."""
-    _refuse_lasting_effects(context["mx_graph"])
-    number = "0" if node["op"].startswith(PORTABLE_PREFIX) else ""  # that one has several outputs
-    parts = [{**node, "op": "_copy", "name": node["name"] + number, "inputs": node["inputs"][:1]}]
+    """Returns an Identity for the data, and ones for a mask that the node puts out."""
+    name, is_portable = node["name"], node["op"].startswith(PORTABLE_PREFIX)
+    # The exporter knows the outputs of a node by their numbers. The first needs none if its name
+    # ends in "_output", as it does unless the node is portable.
+    parts = {f"{name}0" if is_portable else name: "_copy"}
     if node.get("attrs", {}).get("output_mask") in ("True", "true", "1"):
-        parts.append({**parts[0], "op": "ones_like", "name": f"{node['name']}1"})
-    return [each for part in parts for each in MXNetGraph.convert_layer(part, **context)[0]]
+        parts[f"{name}1"] = "ones_like"
+        if not is_portable:
+            parts[f"{name}_mask"] = "ones_like"  # An output of the graph is known by its own name.
+    converted = (
+        MXNetGraph.convert_layer({"op": op, "name": part, "inputs": node["inputs"][:1]}, **context)
+        for part, op in parts.items()
+    )
+    return [each for nodes, _ in converted for each in nodes]
 
 
 def _convert_reshape(original: Any, node: dict[str, Any], **context: Any) -> Any:
-    """The portable form has one that keeps the shape, which MXNet's own converter refuses."""
+    """The portable form has a Reshape that keeps the shape, which MXNet's converter refuses."""
     if node["attrs"].get("shape") == "(-2,)":
-        _refuse_lasting_effects(context["mx_graph"])  # before MXNet stumbles on the noise
         return MXNetGraph.convert_layer({**node, "op": "_copy"}, **context)[0]
     return original(node, **context)
 

@@ -42,6 +42,8 @@ def make_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None
 
 
 def step_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
+    if not clocks.has_clock(self):  # It is a copy, or it was made before our import.
+        trainers.introduce(self)
     with clocks.clock_of(self).stepping():
         original(self, *args, **kwargs)
 
@@ -49,13 +51,21 @@ def step_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None
 def run_module(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
     """At each call, since a new bucket borrows its optimizer and a ramp can be assigned."""
     trainers.introduce_module(self)
+    if self.optimizer_initialized:
+        clocks.clock_of(self._optimizer).updated_modules.clear()
     original(self, *args, **kwargs)
 
 
 def step_module(original: Any, /, self: Any) -> Any:
     if not self.optimizer_initialized:
         return original(self)  # which refuses
-    with clocks.clock_of(self._optimizer).stepping():
+    clock = clocks.clock_of(self._optimizer)
+    # The parts of a SequentialModule update one after the other, with no forward pass between them.
+    is_new_step = not clock.updated_modules or id(self) in clock.updated_modules
+    if is_new_step:
+        clock.updated_modules.clear()
+    clock.updated_modules.add(id(self))
+    with clock.stepping(is_new_step):
         return original(self)
 
 

@@ -15,7 +15,7 @@ import mxnet as mx
 from .._runtime.threads import lock
 
 FOLLOWERS = "_dropblock_followers"
-_clocks: weakref.WeakKeyDictionary[Any, Clock] = weakref.WeakKeyDictionary()
+_clocks: dict[int, Clock] = {}  # by the id of the owner, which need not be hashable
 _watched: set[Any] = set()  # schedules that have never moved, and have trained since the last step
 
 
@@ -62,6 +62,7 @@ class Clock:
         self._owner = weakref.ref(owner)
         self.parameters = frozenset(map(id, getattr(owner, "_params", ())))
         self.ramps: weakref.WeakSet[Any] = weakref.WeakSet()  # those in the nets that it trains
+        self.updated_modules: set[int] = set()  # the ids of those that took part in the last step
         self._reading, self._is_stepping = self._read(owner), False
         self.resumed_at = self.count  # 0 from its next step on
         self.has_counted = self.count > 0
@@ -93,8 +94,8 @@ class Clock:
             ramp._resume_by(self)
 
     @contextlib.contextmanager
-    def stepping(self) -> Iterator[None]:
-        """Around one step of its owner."""
+    def stepping(self, is_new_step: bool = True) -> Iterator[None]:
+        """Wraps an update by the clock's owner, which may only continue the last step."""
         owner = self._owner()
         if self.look():
             self.resume_ramps()
@@ -108,7 +109,7 @@ class Clock:
             self._reading, self._is_stepping = self._read(owner), False
         for schedule in followers:
             schedule.step()
-        if updates is None or updates != _updates_under_amp(owner):
+        if is_new_step and (updates is None or updates != _updates_under_amp(owner)):
             self._tick()
 
     def _tick(self) -> None:
@@ -132,14 +133,18 @@ def _updates_under_amp(owner: Any) -> int | None:
 
 def clock_of(owner: Any) -> Clock:
     with lock:
-        if owner not in _clocks:
-            _clocks[owner] = Clock(owner)
-        return _clocks[owner]
+        if not has_clock(owner):
+            _clocks[id(owner)] = Clock(owner)
+            weakref.finalize(owner, _clocks.pop, id(owner))
+        return _clocks[id(owner)]
+
+
+def has_clock(owner: Any) -> bool:
+    return id(owner) in _clocks
 
 
 def owners() -> list[Any]:
-    with lock:
-        return list(_clocks)
+    return [clock._owner() for clock in _clocks.copy().values()]
 
 
 def watch(schedule: Any) -> None:

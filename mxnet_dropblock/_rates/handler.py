@@ -97,13 +97,15 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
     def __call__(self, batch: Any) -> None:
         schedule, epoch = self._schedule, getattr(batch, "epoch", 0)
         is_first, self._is_first_batch = self._is_first_batch, False
-        if is_first and getattr(batch, "locals", None):
-            self._warn_if_unused(batch.locals.get("self"))
+        module = (getattr(batch, "locals", None) or {}).get("self")
+        if is_first:
+            self._warn_if_unused(module)
         if isinstance(schedule, AdaptiveSchedule):
             if is_first and epoch > 0:
                 schedule.mistakes.check_resume(schedule, f"fit began at epoch {epoch}")
             self._read_training_figure(schedule, batch)
-        elif not isinstance(schedule, Ramp):
+        elif not isinstance(schedule, Ramp) and (module is not None or not schedule._leader):
+            # With no Module, this is a Gluon loop, where a followed Trainer does the stepping.
             if epoch > 0:
                 schedule._warn_of_restart(f"fit began at epoch {epoch}", "to the batches so far")
             schedule.step()

@@ -14,6 +14,8 @@ from .._runtime.threads import lock
 from .clocks import Clock
 from .schedules import LinearSchedule
 
+# A GAN's critic commonly takes up to five steps for each step of its generator.
+_MOST_IGNORED_STEPS = 10
 _MOST_IDLE_CALLS = 1000  # accumulated gradients make several for each step
 
 
@@ -37,6 +39,8 @@ class Ramp(LinearSchedule):
         self._clocks: weakref.WeakKeyDictionary[Clock, int] = weakref.WeakKeyDictionary()
         self._last_clock: weakref.ref[Clock] | None = None
         self._has_run = False  # in training, since its last step
+        self._ignored_steps = 0  # those of farther Trainers, since the nearest one last stepped
+        self._is_restored = False  # whether load_state has given the position since the last step
         self._callers: set[Any] = set()  # with no clock: those of the step that is under way
         self._idle_calls: collections.Counter[Any] = collections.Counter()  # before any step
         self.is_sought = self.is_placed = False  # see _gluon/trainers.py
@@ -51,8 +55,13 @@ class Ramp(LinearSchedule):
     def position(self, position: int) -> None:
         position = checks.integer("position", position)
         self._look()
-        self._is_set, self._last_clock = True, None
+        self._is_set, self._is_restored, self._last_clock = True, False, None
         self._move_to(position)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """A saved position is exact, so loading an optimizer's count must not move it."""
+        super()._restore(state)
+        self._is_restored = True
 
     @property
     def share(self) -> float:
@@ -122,10 +131,13 @@ class Ramp(LinearSchedule):
         for clock in changed:
             clock.resume_ramps()
 
-    def _heeds(self, clock: Clock) -> bool:
-        """Not if a nearer Trainer is at work on other parameters, as in a GAN in one container."""
+    def _has_nearer_trainer(self, clock: Clock) -> bool:
+        """Whether a Trainer with other parameters, nearer to the layers, has stepped.
+
+        That is so in a GAN that is one Gluon block, where each half must count only its own steps.
+        """
         with lock:
-            return not self._leader and not any(
+            return any(
                 distance < self._clocks[clock]
                 and other.has_counted
                 and other.parameters.isdisjoint(clock.parameters)
@@ -133,16 +145,23 @@ class Ramp(LinearSchedule):
             )
 
     def _resume_by(self, clock: Clock) -> None:
-        if self._heeds(clock):
+        if not (self._leader or self._is_restored or self._has_nearer_trainer(clock)):
             self._move_to(clock.count)
 
     def _step_by(self, clock: Clock) -> None:
-        """Trainers that share out a net step in turn, with no call between them, and count once."""
+        """Advances the ramp if this clock's step counts.
+
+        The nearest Trainer counts, and a farther one does once the nearest has stopped. Trainers
+        that share out a net step in turn, with no call between them, and so they count once.
+        """
+        self._ignored_steps = self._ignored_steps + 1 if self._has_nearer_trainer(clock) else 0
+        if self._leader or 0 < self._ignored_steps <= _MOST_IGNORED_STEPS:
+            return
         with lock:
             last = self._last_clock and self._last_clock()
             is_first = not last and self._clocks[clock] == min(self._clocks.values())
-        if (self._has_run or last is clock or is_first) and self._heeds(clock):
-            self._last_clock, self._has_run = weakref.ref(clock), False
+        if self._has_run or last is clock or is_first:
+            self._last_clock, self._has_run, self._is_restored = weakref.ref(clock), False, False
             self._move_to(self._position + 1)
 
     def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:

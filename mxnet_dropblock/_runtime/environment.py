@@ -14,6 +14,7 @@ from typing import Any
 
 PACKAGE = __name__.partition(".")[0]
 LIBRARY = Path(__file__).resolve().parent.with_name("libdropblock.so")
+WAS_MXNET_IMPORTED_FIRST = "mxnet" in sys.modules
 
 # What mxnet-cu112 to cu117 link to, by the folder of NVIDIA's package, in the order of dependence.
 _CUDA_LIBRARIES = {

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import atexit
 import functools
-import gc
 import os
 import secrets
 from typing import Any
 
 import mxnet as mx
 
-from . import checks
+from . import checks, instances
 from .library import native
 
 _OVERRIDE = "MXNET_DROPBLOCK_RANK"
@@ -119,12 +118,12 @@ def _start_kvstore(trainer: Any) -> None:
 
 def _see_earlier_objects() -> None:
     """Kvstores and Trainers that were made before this import. MXNet keeps no list of them."""
-    for each in gc.get_objects() if _is_kvstore_worker() else ():
+    if not _is_kvstore_worker():
+        return
+    for each in instances.made_before_import(mx.kv.KVStore, mx.gluon.Trainer):
         if type(each) is mx.kv.KVStore:
             process.see_kvstore(each)
-        elif (
-            issubclass(type(each), mx.gluon.Trainer) and vars(each).get("_kv_initialized") is False
-        ):
+        elif vars(each).get("_kv_initialized") is False:
             process.see_trainer(each)
 
 

@@ -49,8 +49,10 @@ def test_the_plan_for_nets_of_gluoncv():
     assert [row[2] for row in table("darknet53")] == ["1", "2", "8", "8", "4"]
 
 
-def test_strip_writes_the_plain_graph(plain, tmp_path):
-    insert_dropblock(plain, recipe="auto", ramp=5).save(str(tmp_path / "in.json"))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_strip_writes_the_plain_graph(plain, tmp_path, encoding):
+    text = insert_dropblock(plain, recipe="auto", ramp=5).tojson()
+    (tmp_path / "in.json").write_text(text, encoding)
     run("strip", tmp_path / "in.json", tmp_path / "out.json")
     assert (tmp_path / "out.json").read_text() == plain.tojson()
 

@@ -129,14 +129,17 @@ def test_a_pickled_layer_loses_that_state():
     assert layer.p == 0.3 and b"_migration" not in pickle.dumps(layer)
 
 
-def test_the_golden_files_of_a_ramp_and_an_adaptive_schedule(tmp_path):
-    pickled, trainer = pickle.loads((GOLDEN / "objects-v4.pickle").read_bytes())
-    adaptive = DropBlock(0.2, 2, schedule=AdaptiveSchedule())
+@pytest.mark.parametrize(("objects", "state", "reference"), [(4, 2, 1), (5, 3, 0.9**3)])
+def test_the_golden_files_of_a_ramp_and_an_adaptive_schedule(tmp_path, objects, state, reference):
+    pickled, trainer = pickle.loads((GOLDEN / f"objects-v{objects}.pickle").read_bytes())
+    adaptive, file = DropBlock(0.2, 2, schedule=AdaptiveSchedule()), GOLDEN / f"net-v{state}.json"
     built = chain(nn.Conv2D(2, 1), DropBlock(0.4, 2, ramp=8, seed=1), adaptive)
-    load_state(built, GOLDEN / "net-v2.json")
+    load_state(built, file)
+    expected = {**json.loads(file.read_text()), "version": 3}
+    expected["layers"]["2"]["reference"] = reference
     for net in (built, pickled):
         assert [net[1].rate, net[2].rate] == pytest.approx([0.15, 0.1])
-    save_state(pickled, tmp_path / "state.json")
-    assert (tmp_path / "state.json").read_text() == (GOLDEN / "net-v2.json").read_text()
+        save_state(net, tmp_path / "state.json")
+        assert json.loads((tmp_path / "state.json").read_text()) == expected
     trainer.step(1, ignore_stale_grad=True)
     assert pickled[1].rate == pytest.approx(0.2)

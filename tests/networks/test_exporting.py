@@ -173,6 +173,22 @@ def test_onnx_passes_the_data_through(tmp_path, drop):
     np.testing.assert_array_equal(actual, np.maximum(DATA, 0))
 
 
+def test_onnx_keeps_a_mask_that_is_an_output_or_refuses_it(tmp_path):
+    runtime, model = pytest.importorskip("onnxruntime"), str(tmp_path / "net.onnx")
+    pytest.importorskip("onnx.mapping", reason="this onnx is too new for mx.onnx")
+
+    def outputs(symbol):
+        mx.onnx.export_model(symbol, {}, [DATA.shape], [np.float32], model)
+        return runtime.InferenceSession(model).run(None, {"data": DATA})
+
+    both, ones = mx.sym.GPUDropblock(mx.sym.relu(X), output_mask=True), np.ones_like(DATA)
+    np.testing.assert_array_equal(outputs(both), [np.maximum(DATA, 0), ones])
+    np.testing.assert_array_equal(outputs(both[1]), [ones])
+    packed = mx.sym.DropblockGenMask(X, mode="training")
+    with pytest.raises(ValueError, match="source of a packed mask"):
+        outputs(mx.sym.Group([mx.sym.DropblockDoMask(X, packed), packed]))
+
+
 def test_upgrading_gives_each_earlier_operator_its_own_meaning(ctx):
     nodes = [{"op": "null", "name": "data", "inputs": []}]
     for name, p in (("GPUDropblock", "0.9"), ("Dropblock", "0.3")):

@@ -36,11 +36,12 @@ def test_layers_stay_when_batchnorms_are_replaced(hybridize):
     assert remove_dropblock(net) == layers and not dropblock_layers(net)
 
 
-@pytest.mark.filterwarnings("error:the blocks at")
+@pytest.mark.filterwarnings("error:.*have been replaced")
 def test_layers_that_leave_with_a_larger_block_are_reported_once():
     net = small_resnet(1, "BasicBlock")
     add_dropblock(net, recipe="auto", ramp=0)
     net.features._children["3"] = nn.Conv2D(8, 1)
-    with pytest.warns(UserWarning, match=r"'features.3.1.body.4'\] have been replaced"):
+    with pytest.warns(UserWarning, match=r"'features.3.1.body.4'\] have been replaced") as caught:
         net.initialize()
+    assert sum("have been replaced" in str(each.message) for each in caught) == 1
     assert len(dropblock_layers(net)) == 4

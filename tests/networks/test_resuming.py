@@ -19,7 +19,7 @@ from support.helpers import (
     noise,
     run_script,
 )
-from support.nets import with_states, wrapped
+from support.nets import small_resnet, with_states, wrapped
 
 RUN = """
     from mxnet import autograd, gluon
@@ -130,6 +130,28 @@ def test_a_file_of_another_kind_is_named(tmp_path, content):
     (tmp_path / "state").write_bytes(content)
     with pytest.raises(ValueError, match=f"cannot restore from {tmp_path}/state"):
         load_state(with_states(), tmp_path / "state")
+
+
+@pytest.mark.parametrize(
+    ("make", "saved_with", "is_advised"),
+    [
+        (lambda: small_resnet(1, "BasicBlock"), {"recipe": "paper"}, True),
+        (lambda: small_resnet(2, "BasicBlock"), {"recipe": "paper"}, True),
+        (lambda: small_resnet(1, "BasicBlock"), {"stages": [1, 2, 3]}, False),
+        (lambda: small_resnet(1, "BasicBlock"), {"after": "features.2"}, False),
+        (vision.vgg11, {"stages": [3, 4, 5]}, False),
+    ],
+)
+def test_the_paper_recipe_is_advised_only_where_a_shortcut_is_missing(
+    tmp_path, make, saved_with, is_advised
+):
+    saved, net = make(), make()
+    add_dropblock(saved, ramp=4, **saved_with)
+    add_dropblock(net, ramp=4)
+    save_state(saved, tmp_path / "state")
+    with pytest.raises(ValueError, match="but the net has none there") as caught:
+        load_state(net, tmp_path / "state")
+    assert ("recipe='paper'" in str(caught.value)) == is_advised
 
 
 def test_a_failed_save_names_the_file_and_leaves_nothing(tmp_path):

@@ -173,6 +173,16 @@ def test_an_imported_model(ctx, hybridize, tmp_path):
     assert remove_dropblock(net) == layers and np.abs(in_training(net, x) - dropped).max() > 0.1
 
 
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_removing_from_a_symbol_block_leaves_its_graph_as_it_was(outputs):
+    first = step(sym.var("data"), "a")
+    net = gluon.SymbolBlock([step(first, "b"), first][:outputs], sym.var("data"))
+    before = net._cached_graph[1].tojson()
+    for _ in range(2):
+        assert len(add_dropblock(net, 0.2, 3, after=["b", "a"][:outputs])) == outputs
+        assert len(remove_dropblock(net)) == outputs and net._cached_graph[1].tojson() == before
+
+
 def test_the_neck_of_a_feature_pyramid(ctx):
     data = sym.var("data")
     maps = sym.Group(through((unit, "a", 2), (unit, "b", 2)))

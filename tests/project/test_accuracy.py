@@ -78,7 +78,9 @@ def test_the_other_data_sets_train(study, tmp_path):
             (tmp_path / "scenes" / folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(tmp_path / f"scenes/{folder}/{number}.png")
     options = "--cifar10", tmp_path / "ten", "--camvid", tmp_path / "scenes", "--epochs", 1
-    study("out", *options, "--rows", "resnet20-cifar10", "camvid-367", "--methods", "adaptive by=loss")
+    study(
+        "out", *options, "--rows", "resnet20-cifar10", "camvid-367", "--methods", "adaptive by=loss"
+    )
     runs = json.loads((tmp_path / "out/accuracy.json").read_text())
     assert [(run["protocol"]["classes"], len(run["errors"])) for run in runs] == [(11, 1), (2, 1)]
 
@@ -135,7 +137,7 @@ def test_each_untidy_row_changes_only_its_own_splits(accuracy):
 
     training, *held_out = splits("imbalanced", 10)
     counts = np.bincount(training.labels)
-    assert 30 < counts[0] / counts[-1] < 80
+    assert counts == pytest.approx(800 * 50 ** -(np.arange(10) / 9), abs=25)
     assert all(np.ptp(np.bincount(each.labels)) < 50 for each in held_out)
 
     wrong = [(each.labels != true_labels(each)).mean() for each in splits("wrong-labels", 10)]
@@ -215,7 +217,9 @@ def test_the_learning_rates(accuracy):
     def rates(row, *epochs):
         return [accuracy.ROWS[row].learning_rate_at(epoch, 200) for epoch in epochs]
 
-    assert rates("resnet56-40k", 0.5, 60, 61, 121, 200) == pytest.approx([0.05, 0.1, 0.02, 0.004, 0.0008])
+    assert rates("resnet56-40k", 0.5, 60, 61, 121, 200) == pytest.approx(
+        [0.05, 0.1, 0.02, 0.004, 0.0008]
+    )
     assert rates("wrn-10k", 100, 200) == pytest.approx([0.05, 0])
 
 

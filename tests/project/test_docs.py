@@ -55,4 +55,4 @@ def test_links(page):
 
 def test_each_public_name_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in mxnet_dropblock.__all__ if f"`{name}" not in text] == []
+    assert set(mxnet_dropblock.__all__) - set(re.findall(r"`(\w+)", text)) == set()

@@ -47,12 +47,13 @@ def test_a_failed_save_loses_nothing_and_more_epochs_learn(tmp_path, monkeypatch
     folder = tmp_path / "run"
     train(folder, "--epochs", 1, "--device", "cpu")
     before = weights()
+    (folder / "epoch-1-best").mkdir()  # A user's own folder is neither read nor deleted.
     with monkeypatch.context() as patch, pytest.raises((OSError, AssertionError), match="No space"):
         patch.setattr(os, "fsync", fail)
         train(folder, "--epochs", 2, "--device", "cpu")
     assert (weights() == before).min() == 1
     assert len(train(folder, "--epochs", 2, "--device", "cpu")[1]) == 2
-    assert (weights() - before).abs().max() > 1e-3
+    assert (weights() - before).abs().max() > 1e-3 and (folder / "epoch-1-best").exists()
 
 
 @pytest.mark.one_path

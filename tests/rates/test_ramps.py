@@ -106,8 +106,8 @@ def test_it_finds_a_net_that_the_garbage_collector_hides():
     gc.freeze()
     try:
         layers = add_dropblock(net, 0.4, recipe="auto", ramp=4)
-        trainer = trainer_for(net, begin_num_update=1)
-        assert layers[-1].rate == pytest.approx(0.1) and trainer
+        trainer_for(net, begin_num_update=1)
+        assert layers[-1].rate == pytest.approx(0.1)
     finally:
         gc.unfreeze()
 
@@ -134,6 +134,14 @@ def test_new_and_older_trainers_all_carry_on(hybridize):
     trainer_for(net)  # which never steps
     assert train(net, main, 2) == [0.2, 0.25]
     assert train(net, trainer_for(net), 2) == [0.3, 0.35]
+
+
+def test_a_trainer_that_has_stopped_holds_the_ramp_back_for_ten_steps(hybridize):
+    net = hybridize(two_parts())
+    body, head = trainer_for(net[1]), trainer_for(net[2])
+    assert train(net, body, 2) == [0, 0.05]
+    assert train(net, head, 13) == [*[0.1] * 11, 0.15, 0.2]
+    assert train(net, body) == [0.25] and train(net, head, 2) == [0.3, 0.3]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -192,9 +200,10 @@ def test_a_thread_that_threading_did_not_start():
 
 def test_a_refused_trainer_breaks_no_net():
     net = build(probe())
-    with pytest.raises(ValueError, match="sdg") as kept:
+    with pytest.raises(ValueError, match="sdg"):
         gluon.Trainer(net.collect_params(), "sdg")
-    assert train(net, None, 2) == [0, 0.1] and kept
+    assert isinstance(net[0].weight._trainer, gluon.Trainer)  # So the half-made one lives on.
+    assert train(net, None, 2) == [0, 0.1]
 
 
 def test_a_record_does_not_keep_its_net_alive():

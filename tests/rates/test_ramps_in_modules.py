@@ -34,6 +34,23 @@ def test_a_new_bucket_joins_the_ramp(ctx):
     assert [layer.rate for layer in dropblock_layers(module)] == [0.4] * 3
 
 
+@pytest.mark.filterwarnings("ignore:Optimizer created manually")
+@pytest.mark.parametrize("has_one_optimizer", [False, True])
+def test_an_update_of_a_sequential_module_is_one_step(has_one_optimizer):
+    layer, whole = probe(ramp=8), mx.mod.SequentialModule()
+    first = layer(symbol_with(lambda x: x).get_children())
+    second = mx.sym.make_loss(
+        mx.sym.broadcast_mul(mx.sym.var("x"), mx.sym.var("x_gamma", shape=[1]))
+    )
+    whole.add(mx.mod.Module(first, label_names=None))
+    whole.add(mx.mod.Module(second, ["x"], None), auto_wiring=True)
+    whole.bind([("data", SHAPE)])
+    whole.init_params(mx.init.Constant(1 / 8))
+    optimizer = mx.optimizer.SGD(**FROZEN) if has_one_optimizer else "sgd"
+    whole.init_optimizer(optimizer=optimizer, optimizer_params=FROZEN)
+    assert run_batches(whole, [None] * 3) == [0, 0.05, 0.1] and layer.schedule.position == 3
+
+
 def classifier():
     scores = mx.sym.flatten(symbol_with(lambda x: x).get_children())
     return insert_dropblock(mx.sym.SoftmaxOutput(scores, name="softmax"), after="c", ramp=100)

@@ -49,6 +49,22 @@ def test_the_position_is_set_without_the_optimizer(tmp_path):
     assert copy.deepcopy(net)[1].schedule.position == 6
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_saved_position_stands_whenever_the_trainers_states_load(tmp_path, order):
+    net, states, state = build(probe(ramp=8)), str(tmp_path / "states"), tmp_path / "state.json"
+    for trainer in (trainer_for(net), trainer_for(net)):
+        train(net, trainer, 2)
+    trainer.save_states(states)
+    save_state(net, state)
+    net = build(probe(ramp=8))
+    trainer = trainer_for(net)
+    for load in [lambda: trainer.load_states(states), lambda: load_state(net, state)][::order]:
+        load()
+    assert train(net, trainer, 2) == [0.2, 0.25]
+    trainer.load_states(states)  # Once the run has gone on, this rolls it back.
+    assert train(net, trainer) == [0.1]
+
+
 @pytest.mark.parametrize("twin", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 def test_a_copy_follows_its_own_trainer(twin):
     net = build(probe())

@@ -217,7 +217,8 @@ def test_following_a_trainer():
 
 
 @pytest.mark.filterwarnings("ignore:No trainer")
-def test_the_estimators_handler(caplog):
+@pytest.mark.parametrize("is_following", [False, True])
+def test_the_estimators_handler_makes_one_step_for_each_batch(caplog, is_following):
     caplog.set_level(logging.ERROR)
     schedule = LinearSchedule(100)
     net = build(DropBlock(schedule=schedule), nn.Dense(2))
@@ -225,8 +226,11 @@ def test_the_estimators_handler(caplog):
     net.hybridize()
     data = gluon.data.DataLoader(gluon.data.ArrayDataset(noise(SHAPE), np.zeros(4, "f")), 2)
     estimator = Estimator(net, gluon.loss.SoftmaxCrossEntropyLoss(), context=mx.cpu())
+    schedule.follow(estimator.trainer if is_following else None)
     estimator.fit(data, val_data=data, epochs=3, event_handlers=[ScheduleHandler(schedule)])
     assert schedule.position == 6
+    ScheduleHandler(schedule)(None)
+    assert schedule.position == (6 if is_following else 7)
 
 
 @pytest.mark.filterwarnings("ignore:save_params is deprecated")

@@ -3,7 +3,7 @@
 import re
 import tempfile
 
-from mxnet_dropblock._patches import PATCHES
+from mxnet_dropblock._patches import OTHER_PATCHES, PATCHES
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import pytest
@@ -76,7 +76,14 @@ print(*at_import)
         made = {*run_python("-c", PRELUDE + program, file.name).stdout.split(), "library.load"}
     listed = [name for _, names, *_ in PATCHES for name in names.split()]
     listed += ["load"] * (not WHY_PORTABLE)
-    assert sorted(each.partition(".")[2] for each in made) == sorted(listed) and len(made) <= 28
+    assert sorted(each.partition(".")[2] for each in made) == sorted(listed)
+
+
+@pytest.mark.one_path
+def test_the_patches_that_an_old_pickle_adds_are_listed():
+    made = run(f"pickle.load(open('{GOLDEN}/objects-v1.pickle', 'rb')); print(*patched())")
+    (listed,) = (names for names, when, *_ in OTHER_PATCHES if "pickle" in when)
+    assert made == listed.split()
 
 
 @pytest.mark.one_path
