@@ -66,21 +66,23 @@ def loss_on(net: Any, split: images.Split, random: np.random.RandomState, ctx: A
 
 
 def train(net: Any, schedule: AdaptiveSchedule, split: images.Split, steps: int, ctx: Any) -> None:
-    """Losses steer the schedule, since a detector's training loop has no error rate."""
+    """A detector's loop has no error rate, so the validation also runs on some training images."""
     trainer, random = make_trainer(net, steps, 5e-3), np.random.RandomState(0)
-    (training, validation), losses = hold_out(split), []
+    training, validation = hold_out(split)
+    sample = images.Split(training.images[:300], training.labels[:300])
     net.hybridize(static_alloc=True)
-    for _ in tqdm(range(steps), desc=f"training on {ctx}", unit="batch", disable=None):
+    for step in tqdm(range(1, steps + 1), desc=f"training on {ctx}", unit="batch", disable=None):
         with autograd.record():
             loss = loss_on(net, training, random, ctx)
         loss.backward()
         trainer.step(1)
-        losses.append(loss.asnumpy())
-        if len(losses) == STEPS_IN_AN_EPOCH:
-            # The hybridized net keeps its training graph, which gives the scores that a loss needs.
-            held_out = [loss_on(net, validation, random, ctx).asnumpy() for _ in range(10)]
-            schedule.update(training_error=np.mean(losses), validation_error=np.mean(held_out))
-            losses.clear()
+        if step % STEPS_IN_AN_EPOCH == 0:
+            schedule.update(
+                training_error=1 - share_found(net, sample, ctx),
+                validation_error=1 - share_found(net, validation, ctx),
+            )
+            net.hybridize(static_alloc=True)  # This goes back to SSD's graph for training.
+    print(schedule)
 
 
 def share_found(net: Any, split: images.Split, ctx: Any) -> float:
@@ -94,13 +96,13 @@ def share_found(net: Any, split: images.Split, ctx: Any) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=positive, default=500)
+    parser.add_argument("--steps", type=positive, default=900)
     add_device_option(parser)
     args = parser.parse_args()
 
     mx.random.seed(0)
     training, test = images.load("digits")
-    net, schedule = build_net(), AdaptiveSchedule()
+    net, schedule = build_net(), AdaptiveSchedule(goal=0.5)
     add_dropblock(net, schedule=schedule)
     # SSD's extra layers merge no maps, so they count as no neck, and must be named.
     add_dropblock(net, block_size=2, schedule=schedule, after="*expand_*relu*")

@@ -75,7 +75,8 @@ def main() -> None:
     mx.random.seed(0)
     np.random.seed(0)
     training, test = images.load("digits")
-    net, schedule = build_net(10), AdaptiveSchedule()
+    # The validation images are a random part of the training images, so the two are alike.
+    net, schedule = build_net(10), AdaptiveSchedule(reference=1)
     # Scaled per sample, a prediction does not depend on the rest of its batch.
     layers = add_dropblock(net, schedule=schedule, normalize="sample")
     net.initialize(mx.init.Xavier(), args.device)

@@ -63,4 +63,6 @@ def with_graphs_of(net: Any) -> list[Any]:
 
 def forget_graphs(net: Any) -> None:
     for block in with_graphs_of(net):
+        # MXNet clears the graph first. Ctrl-C could then leave an operator that no change finds.
+        block._cached_op = None
         block._clear_cached_op()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Iterator
 
+from mxnet import autograd
+
 from . import blocks, splicing
 
 
@@ -34,9 +36,13 @@ def whole_or_undone(net: Any) -> Iterator[None]:
     members = [block for _, block in blocks.walk(net)]
     splices = [splice for block in members for splice in splicing.splices_of(block)]
     snapshots = list(map(_Snapshot, (*members, *splices, *(block._scope for block in members))))
+    is_training, is_recording = autograd.is_training(), autograd.is_recording()
     try:
         yield
     except BaseException:
+        # A trace changes these modes, and Ctrl-C can strike just as MXNet is putting them back.
+        autograd.set_training(is_training)
+        autograd.set_recording(is_recording)
         for snapshot in snapshots:
             snapshot.restore()
         raise

@@ -22,7 +22,6 @@ _nets_by_parameters: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictio
 
 
 def note_net(net: Any, parameters: Any) -> None:
-    blocks.register.add(net)  # A shallow copy of a Gluon block is registered only here.
     with lock:
         _nets_by_parameters[parameters] = weakref.ref(net)
 

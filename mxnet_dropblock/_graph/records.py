@@ -51,6 +51,8 @@ def _array(numbers: Iterable[int]) -> tuple[Any, int]:
 class Share:
     """A schedule's share of p. One assignment reaches all the records that hold it."""
 
+    handle = None  # Ctrl-C can end the constructor before it has set this.
+
     def __init__(self, value: float = 0.0) -> None:
         self.handle = native.DropblockCreateShare()
         self.assign(value)
@@ -115,6 +117,8 @@ class Progress:
 
 class Record:
     """All that a layer knows, so that a graph which outlives its layer can make it anew."""
+
+    _handle = None  # Ctrl-C can end the constructor before it has set this.
 
     def __init__(self) -> None:
         self.number = next(_numbers)

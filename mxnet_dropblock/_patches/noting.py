@@ -2,14 +2,15 @@
 
 A layer has to find the nets that hold it, and Gluon keeps no link from a block to its parent. Each
 block owns one ``_BlockScope``, which points back to it. So the hooks are on that private class,
-where they also see copies and pickles, and cannot clash with the methods of a user's class.
+where they also see deep copies and pickles, and cannot clash with the methods of a user's class.
 """
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
-from mxnet.gluon.block import _BlockScope
+from mxnet.gluon.block import Block, _BlockScope
 
 from .._gluon import blocks, trainers
 from .._runtime import instances
@@ -23,6 +24,18 @@ def make_scope(original: Any, /, self: Any, block: Any) -> None:
 def restore_scope(original: None, /, self: Any, state: dict[str, Any]) -> None:
     vars(self).update(state)
     blocks.register.add(self._block)
+
+
+def copy_block(original: None, /, self: Any) -> Any:
+    """Does what ``copy.copy`` would. The shallow copy shares its original's scope and graph."""
+    parents: Any = super(Block, self)
+    if hasattr(parents, "__copy__"):
+        # This is a mixin's method, which ours must not hide. It comes behind Block among the bases.
+        twin = parents.__copy__()
+    else:
+        twin = copy._reconstruct(self, None, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
+    blocks.register.add(twin)
+    return twin
 
 
 def make_module(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:

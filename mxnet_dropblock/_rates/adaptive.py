@@ -46,8 +46,9 @@ def _learned_reference(first_ratios: list[float]) -> float:
     # Where the validation data is harder, its error falls more slowly than the training error. A
     # ratio below 1 thus keeps falling in a healthy run, and the cube allows for that.
     reference = min(ratio, ratio**3, _HIGHEST_LEARNED_REFERENCE)
-    # A net may have learned its training data already, but its first ratio is from before that.
-    return max(reference, min(first_ratios[0], 1) / 4)
+    # A net may have learned its training data already, but its first ratios are from before that.
+    # The higher of two is taken, as a first validation often gives a freak figure.
+    return max(reference, min(max(first_ratios[:2]), 1) / 4)
 
 
 class AdaptiveSchedule(Schedule):
@@ -170,7 +171,8 @@ class AdaptiveSchedule(Schedule):
 
     def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
         super()._before_call(caller, is_training, is_recorded)
-        self.mistakes.has_trained |= is_training
+        if is_training:
+            self.mistakes.note_training()
 
     def note_prediction(self) -> None:
         if not self._has_moved:

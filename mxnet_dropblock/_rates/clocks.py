@@ -16,6 +16,7 @@ from .._runtime.threads import lock
 
 FOLLOWERS = "_dropblock_followers"
 _clocks: dict[int, Clock] = {}  # by the id of the owner, which need not be hashable
+steps_so_far = 0  # of all the process's Trainers and Modules
 _watched: set[Any] = set()  # schedules that have never moved, and have trained since the last step
 
 
@@ -87,6 +88,11 @@ class Clock:
             self.resumed_at, self.has_counted = self.count, self.count > 0
             return True
 
+    def catch_up(self) -> None:
+        """Tells the ramps if the optimizer's count has been loaded or assigned."""
+        if self.look():
+            self.resume_ramps()
+
     def resume_ramps(self) -> None:
         with lock:
             ramps = list(self.ramps)
@@ -97,8 +103,7 @@ class Clock:
     def stepping(self, is_new_step: bool = True) -> Iterator[None]:
         """Wraps an update by the clock's owner, which may only continue the last step."""
         owner = self._owner()
-        if self.look():
-            self.resume_ramps()
+        self.catch_up()
         followers = followers_of(owner)
         for schedule in followers:
             schedule._warn_if_restarting(self.count)
@@ -113,7 +118,9 @@ class Clock:
             self._tick()
 
     def _tick(self) -> None:
+        global steps_so_far
         with lock:
+            steps_so_far += 1
             self.resumed_at, self.has_counted = 0, True
             ramps, watched = list(self.ramps), list(_watched)
             _watched.clear()

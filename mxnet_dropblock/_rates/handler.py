@@ -6,7 +6,6 @@ import inspect
 import math
 from typing import Any
 
-import numpy as np
 from mxnet.gluon.contrib import estimator as events
 
 from .._graph import records
@@ -37,7 +36,9 @@ def _update(schedule: AdaptiveSchedule, metric: Any, training: float) -> None:
     schedule.update(training_error=training, validation_error=validation)
 
 
-class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
+class ScheduleHandler(
+    events.TrainBegin, events.EpochBegin, events.BatchEnd, events.EpochEnd, events.TrainEnd
+):
     """Steps a schedule after each batch, or updates an `AdaptiveSchedule` after each validation.
 
     It is an event handler for ``gluon.contrib.estimator``, and a ``batch_end_callback`` for
@@ -45,8 +46,8 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
     The figures are those of the first metric, which must be an accuracy or a loss of ``mx.metric``.
     """
 
-    _is_first_batch = True
-    _counts_seen: tuple[float, ...] = ()  # of an Estimator's validation metrics
+    _validations: metrics.ValidationWatch | None = None  # an Estimator's
+    _is_first_batch = True  # of a Module
     _training: tuple[Any, float] | None = None  # a Module's metric, and its latest figure
 
     def __init__(self, schedule: Schedule) -> None:
@@ -54,45 +55,45 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
         self._schedule = schedule
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        schedule, self._is_first_batch = self._schedule, True
+        schedule = self._schedule
         if isinstance(schedule, AdaptiveSchedule):
             firsts = (each[0] for each in (estimator.train_metrics, estimator.val_metrics))
             metrics.check_alike(*map(metrics.first_of, firsts))
             if _will_never_validate():
                 raise ValueError(f"{schedule!r} needs validation data, but fit got val_data=None")
-            self._has_validated(estimator)  # This sets aside any validation from before the fit.
-            schedule._has_moved = True  # Its updates will come, so it needs no reminder.
+            self._validations = metrics.ValidationWatch(estimator.val_metrics)
+
+    def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        """By now a CheckpointHandler has loaded its files, wherever it is among the handlers."""
+        schedule, trainer = self._schedule, getattr(estimator, "trainer", None)
+        if isinstance(schedule, AdaptiveSchedule) and trainer:
+            clock = clocks.clock_of(trainer)
+            clock.catch_up()
+            if clock.resumed_at:
+                evidence = f"the trainer has taken {clock.resumed_at} steps"
+                schedule.mistakes.check_resume(schedule, evidence)
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         schedule, trainer = self._schedule, getattr(estimator, "trainer", None)
-        is_first, self._is_first_batch = self._is_first_batch, False
-        # The Trainer has counted this batch already.
-        earlier_steps = trainer.optimizer.num_update - 1 if trainer else 0
         if isinstance(schedule, AdaptiveSchedule):
-            if is_first and earlier_steps > 0:
-                evidence = f"the trainer has taken {earlier_steps} steps"
-                schedule.mistakes.check_resume(schedule, evidence)
+            # After a validation in mid-epoch the update is sure to come, and needs no reminder.
+            if not schedule._has_moved and self._validations and self._validations.has_news():
+                schedule._has_moved = True
         elif not isinstance(schedule, Ramp) and schedule not in clocks.followers_of(trainer):
-            schedule._warn_if_restarting(earlier_steps)
+            if trainer:  # It has counted this batch already.
+                schedule._warn_if_restarting(trainer.optimizer.num_update - 1)
             schedule.step()
 
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(self._schedule, AdaptiveSchedule) and self._has_validated(estimator):
+        schedule, validations = self._schedule, self._validations
+        if isinstance(schedule, AdaptiveSchedule) and validations and validations.has_news():
+            validations.mark_as_read()
             training = metrics.figure_of(metrics.first_of(estimator.train_metrics[0]))
-            _update(self._schedule, metrics.first_of(estimator.val_metrics[0]), training)
+            _update(schedule, metrics.first_of(estimator.val_metrics[0]), training)
 
-    def _has_validated(self, estimator: Any) -> bool:
-        """Whether the Estimator has validated since this was last asked.
-
-        Two validations can give equal figures, so the values do not tell. Instead each metric's
-        count becomes a float object of our own, which any reset or update then replaces.
-        """
-        counted = [each for each in estimator.val_metrics if np.isscalar(each.num_inst)]
-        seen, counts = self._counts_seen, [each.num_inst for each in counted]
-        self._counts_seen = tuple(map(float, counts))
-        for metric, count in zip(counted, self._counts_seen):
-            metric.num_inst = count
-        return any(count and count is not old for count, old in zip(counts, seen))
+    def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(self._schedule, AdaptiveSchedule) and not self._schedule._has_moved:
+            self._schedule.mistakes.report_missing_updates(self._schedule)
 
     def __call__(self, batch: Any) -> None:
         schedule, epoch = self._schedule, getattr(batch, "epoch", 0)
@@ -117,7 +118,7 @@ class ScheduleHandler(events.TrainBegin, events.BatchEnd, events.EpochEnd):
         metric = metrics.first_of(batch.eval_metric)
         figure = metrics.figure_of(metric)
         # A metric with no totals has no figure just after a Speedometer has reset it.
-        if not (self._training and math.isnan(figure) and metric.num_inst == 0):
+        if not (self._training and math.isnan(figure) and not metrics.count_of(metric)):
             self._training = metric, figure
 
     def _warn_if_unused(self, module: Any) -> None:

@@ -6,12 +6,11 @@ import copy
 import math
 from typing import Any
 
+import numpy as np
 from mxnet import metric as metrics
 
-_SCORES = (
-    *(metrics.Accuracy, metrics.TopKAccuracy, metrics.F1),
-    *(metrics.MCC, metrics.PCC, metrics.PearsonCorrelation),
-)
+_ACCURACIES = metrics.Accuracy, metrics.TopKAccuracy
+_SCORES = (*_ACCURACIES, metrics.F1, metrics.MCC, metrics.PCC, metrics.PearsonCorrelation)
 _ERRORS = (
     *(metrics.Loss, metrics.CrossEntropy, metrics.NegativeLogLikelihood, metrics.Perplexity),
     *(metrics.MAE, metrics.MSE, metrics.RMSE),
@@ -40,6 +39,12 @@ def check_alike(training: Any, validation: Any) -> None:
         )
 
 
+def count_of(metric: Any) -> Any:
+    """Returns the number of samples in a metric, or 0 if a subclass counts them in its own way."""
+    count = getattr(metric, "num_inst", 0)
+    return count if isinstance(count, (int, float, np.number)) else 0
+
+
 def figure_of(metric: Any) -> float:
     """Returns what the metric's ``get`` reports, over the whole epoch if the metric has kept that.
 
@@ -47,14 +52,21 @@ def figure_of(metric: Any) -> float:
     reads those totals, but it is wrong for a subclass with its own ``update`` or ``get``.
     """
     total = getattr(metric, "global_num_inst", 0)
-    if total and metric.num_inst < total:
+    if count_of(metric) < total:
         metric = copy.copy(metric)
         metric.num_inst = total
         if isinstance(metric, metrics.PCC):
             metric.lcm = metric.gcm
         else:
             metric.sum_metric = metric.global_sum_metric
-    return float(metric.get_name_value()[0][1])
+    figure = float(metric.get_name_value()[0][1])
+    if isinstance(metric, _ACCURACIES) and count_of(metric):
+        # A subclass may only restate the accuracy, as a percentage or as an error rate.
+        accuracy = float(metric.sum_metric / metric.num_inst)
+        restated = 100 * accuracy, 1 - accuracy, 100 * (1 - accuracy)
+        if np.isclose(figure, restated).any():
+            return accuracy
+    return figure
 
 
 def as_errors(metric: Any, *figures: float) -> list[float]:
@@ -65,3 +77,38 @@ def as_errors(metric: Any, *figures: float) -> list[float]:
     if isinstance(metric, metrics.Perplexity):
         return list(map(math.log, figures))
     return list(figures)
+
+
+class ValidationWatch:
+    """Tells from an Estimator's validation metrics whether it has validated again.
+
+    Two validations can give equal figures. So each metric's count is also replaced by an equal
+    float object of our own, which any later reset or update of that metric replaces in turn.
+    """
+
+    def __init__(self, watched: list[Any]) -> None:
+        self._watched, self._first = watched, first_of(watched[0])
+        self.mark_as_read()
+
+    def mark_as_read(self) -> None:
+        self._counts = [float(count_of(each)) for each in self._watched]
+        for metric, count in zip(self._watched, self._counts):
+            if count:
+                metric.num_inst = count
+        self._figure = self._own_figure()
+
+    def _own_figure(self) -> float | None:
+        """Returns the figure of a first metric that counts by itself, and not in `num_inst`."""
+        if count_of(self._first):
+            return None
+        try:
+            figure = figure_of(self._first)
+        except ZeroDivisionError:  # Such a metric need not expect to be read while it is empty.
+            return None
+        return None if math.isnan(figure) else figure
+
+    def has_news(self) -> bool:
+        pairs = zip(map(count_of, self._watched), self._counts)
+        if any(count and count is not marked for count, marked in pairs):
+            return True
+        return self._own_figure() not in (None, self._figure)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from .._graph import records
 from .._runtime.library import warn
+from . import clocks
 
 _UPDATES_WITHOUT_TRAINING = 3
 _VALIDATIONS_WITHOUT_UPDATE = 8
 _UPDATES_THAT_SHOW_A_RISE = 5
 # The upper limit is the wider one, because an early training error is a mean over an epoch in which
 # the net was still poor.
-_LOWEST_USUAL_RATIO, _HIGHEST_USUAL_RATIO = 1 / 5, 20
+_LOWEST_USUAL_RATIO, _HIGHEST_USUAL_RATIO = 1 / 5, 8
 
 _HOW_TO_RESUME = (
     "call load_state, or give AdaptiveSchedule(reference=1) if the training data and the "
@@ -24,8 +27,10 @@ class MistakeFinder:
     """Holds what one schedule has seen in this process. Nothing in it changes a rate."""
 
     def __init__(self) -> None:
-        self.has_trained = False  # whether one of the schedule's layers has run in training
         self._updates = 0
+        self._has_trained = False  # whether one of the schedule's layers has ever run in training
+        self._idle_updates = 0  # those since one of its layers last did
+        self._steps_at_last_update = clocks.steps_so_far
         self._first_figures: list[tuple[float, float]] = []
         self._validations = 0
         self._steps_at_last_prediction = 0
@@ -36,6 +41,9 @@ class MistakeFinder:
             self._reported.add(mistake)
             warn(message)
 
+    def note_training(self) -> None:
+        self._has_trained, self._idle_updates = True, 0
+
     def note_update(
         self, schedule: Any, training: float, validation: float, is_learning: bool
     ) -> None:
@@ -44,32 +52,45 @@ class MistakeFinder:
         # A schedule that was loaded or copied in mid-run has not seen the run's first figures.
         if schedule.position == self._updates <= _UPDATES_THAT_SHOW_A_RISE:
             self._first_figures.append((training, validation))
-            if self._updates == 2 and is_learning:
-                self._check_units(schedule)
+            if self._updates == 2:
+                self._check_units(schedule, is_learning)
             if self._updates == _UPDATES_THAT_SHOW_A_RISE:
                 self._check_direction(schedule)
-        if self._updates == _UPDATES_WITHOUT_TRAINING:
-            self._check_layers(schedule)
+        if self._updates == _UPDATES_WITHOUT_TRAINING and self._has_trained:
+            self._check_rates(schedule)
+        self._check_training(schedule)
 
-    def _check_layers(self, schedule: Any) -> None:
+    def _check_rates(self, schedule: Any) -> None:
         layers = [each.settings for each in records.living() if each.settings.schedule is schedule]
-        if self.has_trained and layers and not any(each.p for each in layers):
+        if layers and not any(each.p for each in layers):
             warn(
                 f"every layer with {schedule!r} has p=0, so none can drop. If the script calls "
                 "GluonCV's set_drop_prob, call replace_gluoncv_dropblock after that"
             )
-        elif not self.has_trained:
+
+    def _check_training(self, schedule: Any) -> None:
+        """Once its layers have trained, updates are suspect only while some other net trains."""
+        if not self._has_trained or clocks.steps_so_far != self._steps_at_last_update:
+            self._idle_updates += 1
+        self._steps_at_last_update = clocks.steps_so_far
+        # The first update after its layers' own training is counted too.
+        if self._idle_updates == _UPDATES_WITHOUT_TRAINING + self._has_trained:
             self.report_other_net(
-                f"{schedule!r} has had {self._updates} updates, but none of its layers has "
-                "trained. If the net that trains is a copy, update its own schedule, "
+                f"{schedule!r} has had several updates, but none of its layers has trained "
+                "meanwhile. If the net that trains is a copy, update its own schedule, "
                 "dropblock_layers(net)[0].schedule. If that net was loaded from a symbol file, set "
                 "layer.schedule for each of dropblock_layers(net)"
             )
 
-    def _check_units(self, schedule: Any) -> None:
-        """Both of the first two updates must show the gap, as one freak figure is common."""
+    def _check_units(self, schedule: Any, is_learning: bool) -> None:
+        """Both of the first two updates must show the gap, as one freak figure is common.
+
+        A low ratio is no surprise to a schedule that was given its reference for a resumed run.
+        """
         ratios = [a / b if b else 1 for a, b in self._first_figures]
-        if max(ratios) < _LOWEST_USUAL_RATIO or min(ratios) > _HIGHEST_USUAL_RATIO:
+        if (is_learning and max(ratios) < _LOWEST_USUAL_RATIO) or min(
+            ratios
+        ) > _HIGHEST_USUAL_RATIO:
             training, validation = self._first_figures[0]
             self._report(
                 "units",
@@ -80,10 +101,10 @@ class MistakeFinder:
             )
 
     def _check_direction(self, schedule: Any) -> None:
-        """Only the training figure must rise at every update, as the other one is noisier."""
-        training, validation = map(list, zip(*self._first_figures))
-        has_risen = training[0] < training[-1] and validation[0] < validation[-1]
-        if has_risen and training == sorted(training):
+        """Only the training figure must rise steadily, as the other one is noisier."""
+        training, validation = zip(*self._first_figures)
+        rise, largest_dip = training[-1] - training[0], -np.diff(training).min()
+        if rise > 10 * max(largest_dip, 0) and validation[0] < validation[-1]:
             self._report(
                 "accuracies",
                 f"both figures of {schedule!r} have risen since its first update, as accuracies "
@@ -108,9 +129,9 @@ class MistakeFinder:
             "no update",
             f"{schedule!r} has not been updated, so its layers keep the rate that they began with. "
             "After each validation, call update(training_error=..., validation_error=...). An "
-            "Estimator needs a ScheduleHandler among its event_handlers. Module.fit needs "
-            "eval_data, a ScheduleHandler as batch_end_callback, and that handler's eval_end as "
-            "eval_end_callback",
+            "Estimator needs a ScheduleHandler, and a validation that fills its val_metrics. "
+            "Module.fit needs eval_data, a ScheduleHandler as batch_end_callback, and that "
+            "handler's eval_end as eval_end_callback",
         )
 
     def check_resume(self, schedule: Any, evidence: str) -> None:

@@ -14,8 +14,9 @@ from .._runtime.threads import lock
 from .clocks import Clock
 from .schedules import LinearSchedule
 
-# A GAN's critic commonly takes up to five steps for each step of its generator.
-_MOST_IGNORED_STEPS = 10
+# How many steps of other Trainers the nearest one may sit out, before it counts as stopped. A GAN's
+# critic commonly takes 5 for each step of its generator, and 100 while a WGAN warms up.
+_FIRST_PAUSE, _LONGEST_PAUSE = 10, 100
 _MOST_IDLE_CALLS = 1000  # accumulated gradients make several for each step
 
 
@@ -40,6 +41,7 @@ class Ramp(LinearSchedule):
         self._last_clock: weakref.ref[Clock] | None = None
         self._has_run = False  # in training, since its last step
         self._ignored_steps = 0  # those of farther Trainers, since the nearest one last stepped
+        self._usual_pause = _FIRST_PAUSE  # the most of those after which it has come back
         self._is_restored = False  # whether load_state has given the position since the last step
         self._callers: set[Any] = set()  # with no clock: those of the step that is under way
         self._idle_calls: collections.Counter[Any] = collections.Counter()  # before any step
@@ -84,8 +86,7 @@ class Ramp(LinearSchedule):
         if new:
             self._move_to(self.position)
         for clock in new:
-            if clock.look():
-                clock.resume_ramps()
+            clock.catch_up()
         with lock:
             self._clocks.update(clocks)
             self.is_sought = self.is_placed = True
@@ -154,8 +155,12 @@ class Ramp(LinearSchedule):
         The nearest Trainer counts, and a farther one does once the nearest has stopped. Trainers
         that share out a net step in turn, with no call between them, and so they count once.
         """
-        self._ignored_steps = self._ignored_steps + 1 if self._has_nearer_trainer(clock) else 0
-        if self._leader or 0 < self._ignored_steps <= _MOST_IGNORED_STEPS:
+        if self._has_nearer_trainer(clock):
+            self._ignored_steps += 1
+        else:
+            self._usual_pause = min(max(self._usual_pause, self._ignored_steps), _LONGEST_PAUSE)
+            self._ignored_steps = 0
+        if self._leader or 0 < self._ignored_steps <= self._usual_pause:
             return
         with lock:
             last = self._last_clock and self._last_clock()

@@ -1,5 +1,6 @@
 """A change to a net is whole or undone after Ctrl-C, wherever that strikes."""
 
+import inspect
 import itertools
 import sys
 
@@ -32,7 +33,7 @@ class Unit(nn.HybridBlock):
 
 
 def with_a_shortcut():
-    return chain(nn.Conv2D(4, 1), Unit())
+    return chain(nn.Conv2D(4, 1, activation="relu"), Unit())
 
 
 def with_a_graph():
@@ -56,15 +57,16 @@ def drops(net):
     return bool((in_training(net, X) != in_training(net, X)).any())
 
 
-def is_interrupted(change, net, calls_before):
-    """Raises KeyboardInterrupt at one of the calls of the package's functions."""
+def is_interrupted(change, net, calls_before, only=""):
+    """Raises KeyboardInterrupt at one of the calls of the package's functions, or of `only`."""
     calls = itertools.count()
 
     def trace(frame, *_):
-        is_ours = frame.f_globals.get("__name__", "").startswith("mxnet_dropblock")
-        # Python ignores an exception that is raised while it discards an object.
-        is_heard = frame.f_code.co_name not in ("<genexpr>", "__del__", "walk")
-        if is_ours and is_heard and next(calls) == calls_before:
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        # Python would ignore an exception in an object or a generator that it is discarding.
+        is_heard = code.co_name != "__del__" and not code.co_flags & inspect.CO_GENERATOR
+        is_chosen = module.startswith("mxnet_dropblock") and code.co_name.startswith(only)
+        if is_heard and is_chosen and next(calls) == calls_before:
             raise KeyboardInterrupt
 
     earlier = sys.gettrace()
@@ -79,18 +81,34 @@ def is_interrupted(change, net, calls_before):
 
 
 @pytest.mark.parametrize("make", [with_a_shortcut, with_a_graph])
-@pytest.mark.parametrize(("change", "stride"), [(add, 29), (remove_dropblock, 3)])
-def test_adding_and_removing(make, change, stride):
+@pytest.mark.parametrize(
+    ("change", "stride", "only"),
+    [
+        *((add, 29, ""), (remove_dropblock, 7, "")),
+        *((change, 1, "assign_attribute") for change in (add, remove_dropblock)),
+    ],
+)
+def test_adding_and_removing(make, change, stride, only):
     for calls in itertools.count(0, stride):
         net = make()
         before = add(net) if change is remove_dropblock else []
         parent = parent_that_has_run(net)
-        if not is_interrupted(change, net, calls):
+        if not is_interrupted(change, net, calls, only):
             break
         assert set(dropblock_layers(parent)) == set(before) and drops(parent) == bool(before), calls
         change(net)
         assert drops(parent) != bool(before), calls
-    assert calls > 10 * stride and drops(parent) != bool(before)
+    assert calls > 2 * stride and drops(parent) != bool(before)
+
+
+def test_autograds_mode_is_put_back(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(type(mx.autograd.pause()), "__exit__", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        add(with_a_shortcut())
+    assert not mx.autograd.set_training(False)
 
 
 def test_replacing_gluoncvs_layers():

@@ -19,6 +19,7 @@ BLOCKS = {
 del BLOCKS["README.md-0"]  # its `make` commands are run by test_install.py
 
 
+@pytest.mark.filterwarnings("error:.*AdaptiveSchedule")
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_runs(tmp_path, monkeypatch, name):
     language, text = BLOCKS[name]

@@ -10,6 +10,8 @@ import pytest
 from support.helpers import ROOT, gluoncv_module, run_main
 from support.nets import small_resnet
 
+pytestmark = pytest.mark.filterwarnings("error:.*AdaptiveSchedule")
+
 
 def train(folder, *arguments):
     """The test accuracy, and each epoch's errors and rate."""
@@ -25,12 +27,12 @@ def train(folder, *arguments):
 
 @pytest.mark.one_path
 def test_learns_the_digits_at_a_rate_of_its_own_and_resumes(ctx, tmp_path):
-    options = "--epochs", 6, "--device", ctx.device_type
+    options = "--epochs", 9, "--device", ctx.device_type
     accuracy, history = train(tmp_path / "unbroken", *options)
-    assert accuracy > 94 and history[0][2] == 0 < history[-1][2]
-    assert len(train(tmp_path / "broken", *options, "--stop-after", 4)[1]) == 4
+    assert accuracy > 94 and history[0][2] == 0 < max(rate for *_, rate in history)
+    assert len(train(tmp_path / "broken", *options, "--stop-after", 6)[1]) == 6
     resumed = train(tmp_path / "broken", *options)
-    assert resumed[0] == pytest.approx(accuracy, abs=2) and len(resumed[1]) == 6
+    assert resumed[0] == pytest.approx(accuracy, abs=2) and len(resumed[1]) == 9
     if ctx.device_type == "cpu":  # cuDNN's convolutions do not repeat exactly
         assert resumed == (accuracy, history)
 

@@ -74,7 +74,7 @@ def test_figures_in_different_units_do_no_harm(factor):
     assert max(shares_after(AdaptiveSchedule(), ((a, factor * b) for a, b in figures))) == 0
 
 
-@pytest.mark.parametrize("first", [[1.6, 0.5, 0.1], [1, 0, 0]])
+@pytest.mark.parametrize("first", [[1.6, 0.5, 0.1], [1, 0, 0], [0.05, 0.8, 0.1]])
 def test_a_net_that_learns_its_data_at_once_gets_its_rate(first):
     assert shares(AdaptiveSchedule(), *first, *[0.02] * 3)[-1] > 0.8
 

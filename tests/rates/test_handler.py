@@ -48,6 +48,28 @@ class Percent(mx.metric.Accuracy):
         return name, 100 * value
 
 
+class ErrorRate(mx.metric.Accuracy):
+    def get(self):
+        name, value = super().get()
+        return name, 1 - value
+
+
+class OwnCounts(mx.metric.Loss):
+    """It never counts in `num_inst`, and its figure rises by 1 at each reset."""
+
+    resets = 0
+
+    def reset(self):
+        super().reset()
+        self.resets, self.losses = self.resets + 1, []
+
+    def update(self, _, losses):
+        self.losses.append(self.resets)
+
+    def get(self):
+        return self.name, sum(self.losses) / len(self.losses)
+
+
 def loader(labels):
     return gluon.data.DataLoader(gluon.data.ArrayDataset(np.ones(SHAPE, "f"), labels), 2)
 
@@ -70,7 +92,7 @@ def fit_estimator(*how, epochs=3, validation=VALIDATION_LABELS, **periods):
     return schedule
 
 
-@pytest.mark.parametrize("metric", [lambda: None, OwnUpdate, Percent])
+@pytest.mark.parametrize("metric", [lambda: None, OwnUpdate, Percent, ErrorRate])
 def test_an_estimator_steers_it(metric):
     schedule = fit_estimator(metric())
     assert schedule.figures == FIGURES and schedule.share == pytest.approx(1 - 1 / 2.7)
@@ -83,6 +105,7 @@ def test_an_estimator_steers_it_by_a_loss():
 
 def test_each_epoch_with_a_validation_makes_one_update():
     assert fit_estimator(epochs=5, epoch_period=2).position == 2
+    assert fit_estimator(OwnCounts(), epochs=5, epoch_period=2).position == 2
     assert fit_estimator(epochs=12, epoch_period=None, batch_period=3).position == 8
 
 
@@ -115,6 +138,19 @@ def test_an_estimator_that_cannot_steer_it_is_refused():
         fit_estimator(validation=None)
     with pytest.raises(ValueError, match="'training mine', a CustomMetric, should be high or low"):
         fit_estimator(mx.metric.CustomMetric(lambda *_: 0, "mine"))
+
+
+def test_an_estimator_that_never_gets_to_a_validation_is_reported():
+    with pytest.warns(UserWarning, match="has not been updated"):
+        fit_estimator(epoch_period=5)
+
+
+def test_a_second_fit_with_a_new_schedule_is_no_resume():
+    schedule, data = Recording(), [*map(loader, (TRAINING_LABELS, VALIDATION_LABELS))]
+    fitter = make_estimator(schedule)
+    fitter.fit(*data, 1)
+    fitter.fit(*data, 3, [ScheduleHandler(schedule)])
+    assert schedule.figures == FIGURES
 
 
 def test_an_estimator_that_resumes_with_a_new_schedule_is_reported(tmp_path):
@@ -154,7 +190,7 @@ def fit_module(schedule=None, symbol=None, has_eval_end=True, frequent=2, **opti
 
 @pytest.mark.parametrize("frequent", [2, 3])
 @pytest.mark.parametrize(
-    "metric", [lambda: "acc", mx.metric.Accuracy, lambda: ["acc", "ce"], Percent]
+    "metric", [lambda: "acc", mx.metric.Accuracy, lambda: ["acc", "ce"], Percent, ErrorRate]
 )
 def test_module_fit_steers_it_by_the_whole_epoch(metric, frequent):
     assert fit_module(eval_metric=metric(), frequent=frequent).figures == FIGURES

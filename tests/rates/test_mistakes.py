@@ -61,7 +61,12 @@ def test_accuracies_are_reported(name, best):
     assert "give 1 - accuracy" in message
 
 
-@pytest.mark.parametrize("pair", [(0.4, 45), (40, 0.45), (0.02, 0.4)])
+def test_accuracies_that_dip_a_little_are_reported_too():
+    pairs = [(each, each - 0.01) for each in (0.9, 0.97, 0.98, 0.979, 0.99)]
+    assert "give 1 - accuracy" in warnings_of(*adaptive_net(), pairs)[0]
+
+
+@pytest.mark.parametrize("pair", [(0.4, 45), (40, 0.45), (6.4, 0.45), (0.02, 0.4)])
 def test_first_figures_that_are_far_apart_are_reported(pair):
     (message,) = warnings_of(*adaptive_net(), [pair] * 8)
     assert "same units" in message and "load_state" in message and "reference=1" in message
@@ -84,6 +89,13 @@ def test_a_copy_that_the_updates_never_reach_is_reported(hybridize):
     assert "none of its layers has trained" in message and "dropblock_layers" in message
 
 
+def test_so_is_a_copy_that_takes_over_in_mid_run():
+    net, schedule = adaptive_net()
+    assert warnings_of(net, schedule, [(0.5, 0.5)] * 4) == []
+    (message,) = warnings_of(copy_of(net), schedule, [(0.5, 0.5)] * 3)
+    assert "none of its layers has trained" in message
+
+
 def test_layers_that_a_script_has_set_to_0_are_reported():
     net, schedule = adaptive_net()
     net[1].p = 0
@@ -100,7 +112,7 @@ def test_forgotten_updates_are_reported(hybridize):
 def test_so_are_those_of_a_copy_that_was_made_in_mid_run():
     net, schedule = adaptive_net()
     assert warnings_of(net, schedule, [(0.5, 0.5)] * 3) == []
-    (message,) = warnings_of(copy_of(net), schedule, [(0.5, 0.5)] * 12)
+    (message,) = warnings_of(copy_of(net), schedule, [None] * 12)
     assert "has not been updated" in message
 
 

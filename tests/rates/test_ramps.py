@@ -141,7 +141,8 @@ def test_a_trainer_that_has_stopped_holds_the_ramp_back_for_ten_steps(hybridize)
     body, head = trainer_for(net[1]), trainer_for(net[2])
     assert train(net, body, 2) == [0, 0.05]
     assert train(net, head, 13) == [*[0.1] * 11, 0.15, 0.2]
-    assert train(net, body) == [0.25] and train(net, head, 2) == [0.3, 0.3]
+    # Once the body's Trainer has come back from such a pause, the ramp waits as long for it.
+    assert train(net, body) == [0.25] and train(net, head, 15) == [*[0.3] * 14, 0.35]
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -65,7 +65,7 @@ def test_nor_does_the_import():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda x: x, copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+    "make", [lambda x: x, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
 )
 def test_a_frozen_parent_is_rebuilt_however_it_was_made(make):
     parent = has_run(make(build(chain(nn.Activation("relu")))))
@@ -75,6 +75,13 @@ def test_a_frozen_parent_is_rebuilt_however_it_was_made(make):
         assert drops(parent)
     finally:
         gc.unfreeze()
+
+
+def test_a_shallow_copy_of_a_net_that_has_run_is_rebuilt():
+    net = has_run(build(nn.Activation("relu")))
+    twin = copy.copy(net)
+    add_dropblock(net, 0.4, 2)
+    assert drops(twin) and remove_dropblock(net) and not drops(twin)
 
 
 @pytest.mark.usefixtures("no_search")
