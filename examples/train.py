@@ -108,7 +108,7 @@ def draw_history(figure: Any, history: list[Any]) -> None:
     above.legend(frameon=False)
     below.plot(epochs, rates, color="tab:red", drawstyle="steps-mid")
     below.set(xlabel="epoch", ylabel="rate")
-    figure.suptitle("The rate rises as the training error falls below the other")
+    figure.suptitle("The rate rises while the net overfits")
 
 
 def draw_blocks(figure: Any, net: nn.HybridSequential, x: mx.nd.NDArray) -> None:

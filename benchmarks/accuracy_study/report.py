@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import math
 from pathlib import Path
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, Iterable, List, Tuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from .plan import OTHER_DATA, OVERFIT, ROWS, UNDERFIT
+from . import untidy
+from .plan import GROUPS, ROWS
+
+COLUMNS = 4
+DATA_NAMES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "camvid": "CamVid"}
 
 Cells = Dict[Tuple[str, str], List[Dict[str, Any]]]  # the runs of each row and method, by seed
 
@@ -62,25 +65,42 @@ def _last_rate(cell: list[dict[str, Any]]) -> str:
     return f"{np.mean([run['rates'][-1] for run in cell]):.3f}" if cell[0]["rates"] else ""
 
 
-def _steered_rows(cells: Cells) -> list[str]:
-    return [row for row in (*OVERFIT, *UNDERFIT, *OTHER_DATA) if (row, "adaptive") in cells]
+def _steered(cells: Cells, rows: Iterable[str]) -> list[str]:
+    return [row for row in rows if (row, "adaptive") in cells]
+
+
+def title_of(cells: Cells, name: str) -> str:
+    """Names a row by its net, its data, and the number of images in an epoch."""
+    protocol = next(cell[0]["protocol"] for (row, _), cell in cells.items() if row == name)
+    row = ROWS[name]
+    # Imbalance leaves out images, and only the number of steps tells how many.
+    is_thinned = row.twist is untidy.IMBALANCED
+    images = round(protocol["steps"] * row.batch_size, -3) if is_thinned else row.images
+    return f"{row.net}, {images:,} of {DATA_NAMES[row.data]}"
 
 
 def summary(cells: Cells) -> str:
-    """The manual's table, on the test images."""
-    rows = []
-    for row in _steered_rows(cells):
-        rows.append([row, _scores(cells[row, "nothing"], "test")])
-        for method in ("adaptive", "bare"):
-            cell = cells.get((row, method))
-            gained = _signed(gain(cells, row, method, "test"))
-            rows[-1] += [_scores(cell, "test"), gained] if cell else ["not run", ""]
-        rows[-1].insert(4, _last_rate(cells[row, "adaptive"]))
-    return _markdown(["row", "nothing", "adaptive", "gain", "last rate", "bare", "gain"], rows)
+    """Returns the manual's table, on the test images."""
+    lines = []
+    for group, rows in GROUPS.items():
+        lines += [[f"**{group}**", *[""] * 6]] if _steered(cells, rows) else []
+        for row in _steered(cells, rows):
+            lines.append(
+                [
+                    title_of(cells, row),
+                    f"{ROWS[row].epochs}, {ROWS[row].decay}",
+                    *(_scores(cells[row, each], "test") for each in ("nothing", "adaptive")),
+                    _signed(gain(cells, row, "adaptive", "test")),
+                    _last_rate(cells[row, "adaptive"]),
+                    _signed(gain(cells, row, "bare", "test")),
+                ]
+            )
+    headings = ["net and training images", "epochs", "without", "with", "gain", "last rate", "bare"]
+    return _markdown(headings, lines)
 
 
 def table(cells: Cells, split: str) -> str:
-    """Every row and method. The rate is that of the last layer."""
+    """Returns every row and method. The rate is that of the last layer."""
     rows = [
         [
             *(row, f"`{method}`", _scores(cell, split), _signed(gain(cells, row, method, split))),
@@ -92,22 +112,20 @@ def table(cells: Cells, split: str) -> str:
 
 
 def draw_rates(cells: Cells, path: Path) -> None:
-    """The rows that overfit come first, then those that underfit."""
-    rows, columns = _steered_rows(cells), len(OVERFIT)
-    lines = max(math.ceil(len(rows) / columns), 1)
-    figure = Figure(figsize=(10, 2 * lines), layout="constrained")
-    figure.suptitle(
-        "The rate that AdaptiveSchedule chose, for each seed. Dotted: steered by losses"
-    )
-    for axis, row in itertools.zip_longest(figure.subplots(lines, columns, sharey=True).flat, rows):
-        if row is None:
-            axis.set_axis_off()
-            continue
-        for method, style in {"adaptive": "-", "adaptive by=loss": ":"}.items():
-            for run in cells.get((row, method), ()):
-                axis.plot(np.arange(len(run["rates"])) + 1, run["rates"], style, linewidth=1.2)
-        axis.set(title=row, xlabel="epoch")
+    """Draws a panel for each row, in the order of the table."""
+    panels = [(group, row) for group, rows in GROUPS.items() for row in _steered(cells, rows)]
+    lines = max(math.ceil(len(panels) / COLUMNS), 1)
+    figure = Figure(figsize=(12, 2.2 * lines), layout="constrained")
+    figure.suptitle("The rate that AdaptiveSchedule chose, for each seed")
+    axes = figure.subplots(lines, COLUMNS, sharey=True).ravel()
+    for axis, (group, row) in zip(axes, panels):
+        for run in cells[row, "adaptive"]:
+            axis.plot(np.arange(len(run["rates"])) + 1, run["rates"], linewidth=1.2)
+        axis.set_title(f"{group}\n{title_of(cells, row)}", fontsize=9)
+        axis.set(xlabel="epoch")
         axis.spines[["top", "right"]].set_visible(False)
+    for axis in axes[len(panels) :]:
+        axis.set_axis_off()
     figure.savefig(path)
 
 

@@ -6,6 +6,8 @@ import json
 import os
 import re
 
+from mxnet_dropblock import AdaptiveSchedule
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from PIL import Image
 
 from support.datasets import write_cifar
 from support.helpers import ROOT, assert_same_bits, run_main
+from support.steering import shares_after
 
 pytestmark = pytest.mark.one_path
 
@@ -178,26 +181,41 @@ def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
     def page(name):
         return (ROOT / name).read_text("utf-8")
 
-    report = accuracy.report
+    report, plan = accuracy.report, importlib.import_module("accuracy_study.plan")
     cells = report.cells_of(json.loads(page("docs/results/accuracy.json")))
     assert report.summary(cells) in page("docs/accuracy.md")
     assert report.table(cells, "validation") in page("docs/results/accuracy-screening.md")
-    gains = [report.gain(cells, row, "adaptive", "test") for row in report.OVERFIT]
-    assert f"gained {np.mean(gains):.2f} points on average" in page("docs/accuracy.md")
-    gains = [
-        report.gain(cells, row, "adaptive by=loss", "test") for row in ("camvid-little", "camvid")
-    ]
-    assert "gained {:.2f} there and {:.2f} in camvid".format(*gains) in page("docs/accuracy.md")
-    gains = [
-        report.gain(cells, "long", f"{each} axes=2,3 normalize=expected", "test")
-        for each in ("ramp p=0.05", "adaptive")
-    ]
-    assert "{:.2f} with a ramp to 0.05, and {:.2f} with".format(*gains) in page("docs/accuracy.md")
-    for row in report.OVERFIT:
+
+    def gain(row, method="adaptive"):
+        return report.gain(cells, row, method, "test")
+
+    text = " ".join(page("docs/accuracy.md").split())
+    assert f"gained {np.mean(list(map(gain, plan.OVERFIT))):.2f} points on average" in text
+    differing = *plan.IMBALANCED, *plan.OTHER_CAMERA, *plan.OTHER_GROUPS
+    assert f"a loss of {-min(map(gain, differing)):.2f} points" in text
+    ramps = (gain("resnet20-wrong-labels", f"ramp p={p}") for p in (0.1, 0.2))
+    assert "gained {:.2f} with `p=0.1`, and {:.2f} with".format(*ramps) in text
+    channels = gain("resnet56-40k", "ramp p=0.05 axes=2,3 normalize=expected")
+    assert f"{channels:.2f} with a ramp to 0.05" in text
+    for method in ("adaptive by=loss", plan.BY_PREDICTION, *plan.AS_SCRIPTS_DO[-2:]):
+        rows = "resnet20-10k", "resnet8-imbalanced", "camvid-367", "camvid-48"
+        gains = (gain(row, method) for row in rows)
+        assert " | ".join("not run" if g is None else f"{g:+.2f}" for g in gains) in text
+    for row in (*plan.OVERFIT, *plan.IMBALANCED):
         means = (
             report.percent(cells[row, each], "test").mean() for each in ("nothing", "adaptive")
         )
         assert "| {:.1f} | {:.1f} |".format(*means) in page("README.md")
+
+
+@pytest.mark.filterwarnings("ignore:.*none of its layers has trained")
+def test_the_published_rates_are_those_that_todays_rule_chooses():
+    runs = json.loads((ROOT / "docs/results/accuracy.json").read_text("utf-8"))
+    steered = [run for run in runs if run["method"] == "adaptive"]
+    for run in steered:
+        rates = 0.3 * np.array(shares_after(AdaptiveSchedule(), run["errors"]))
+        np.testing.assert_allclose(rates, run["rates"], atol=1e-3, err_msg=run["protocol"]["row"])
+    assert len(steered) >= 32
 
 
 @pytest.mark.parametrize(
