@@ -5,4 +5,5 @@
 - In the second and third, 0cc935f and 52007cb, a layer that was called on a Symbol still had its
   rate as an auxiliary state, and the model zoos' ResNets had paths of their own for some layers.
 - In the third, a ramp had no position: it read the optimizer's count.
+- In the fourth, 71a62eb, an AdaptiveSchedule had no reference.
 """

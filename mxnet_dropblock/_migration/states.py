@@ -87,10 +87,8 @@ def upgrade(
     document: dict[str, Any], net: Any, layers: Layers
 ) -> tuple[dict[str, Any], Layers, set[Schedule], list[str]]:
     """Today's document, the layers that it covers, the ramps that it lacks, and any warnings."""
-    version, document = (
-        document["version"],
-        {**document, "version": documents.make("net")["version"]},
-    )
+    version = document["version"]
+    document = {**document, "version": documents.make("net")["version"]}
     document.pop("corrected_places", None)
     entries, remarks = document.get("layers"), []
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):

@@ -88,9 +88,8 @@ class MistakeFinder:
         A low ratio is no surprise to a schedule that was given its reference for a resumed run.
         """
         ratios = [a / b if b else 1 for a, b in self._first_figures]
-        if (is_learning and max(ratios) < _LOWEST_USUAL_RATIO) or min(
-            ratios
-        ) > _HIGHEST_USUAL_RATIO:
+        is_too_low = is_learning and max(ratios) < _LOWEST_USUAL_RATIO
+        if is_too_low or min(ratios) > _HIGHEST_USUAL_RATIO:
             training, validation = self._first_figures[0]
             self._report(
                 "units",
