@@ -12,6 +12,7 @@ from . import camvid, nets, untidy
 USUAL_METHODS = "nothing", "adaptive", "bare"
 WITH_RAMPS = "nothing", "adaptive", "ramp p=0.1", "ramp p=0.2"
 BY_PREDICTION = "adaptive by=prediction goal=0.5"
+WITH_PREDICTION = "nothing", "adaptive", BY_PREDICTION
 AS_SCRIPTS_DO = (
     *("adaptive every=5", "adaptive images=200", BY_PREDICTION),
     *("adaptive forget=70", "adaptive forget=70 reference=1"),
@@ -97,7 +98,9 @@ def _untidy(net: str, epochs: int, images: int, **fields: Any) -> Row:
 
 # In each pair of rows, the first net underfits and the second overfits.
 IMBALANCED = {
-    "resnet8-imbalanced": _untidy("ResNet-8", 100, 40_000, twist=untidy.IMBALANCED, **_CIFAR10),
+    "resnet8-imbalanced": _untidy(
+        "ResNet-8", 100, 40_000, twist=untidy.IMBALANCED, methods=WITH_PREDICTION, **_CIFAR10
+    ),
     "resnet20-imbalanced": _untidy("ResNet-20", 100, 40_000, twist=untidy.IMBALANCED, **_CIFAR10),
 }
 OTHER_CAMERA = {
