@@ -10,7 +10,7 @@ from mxnet import autograd
 from . import blocks, splicing
 
 
-class _Snapshot:
+class Snapshot:
     """Holds an object's class and attributes. The attributes' own contents are not copied."""
 
     def __init__(self, owner: Any) -> None:
@@ -35,7 +35,7 @@ def whole_or_undone(net: Any) -> Iterator[None]:
     """
     members = [block for _, block in blocks.walk(net)]
     splices = [splice for block in members for splice in splicing.splices_of(block)]
-    snapshots = list(map(_Snapshot, (*members, *splices, *(block._scope for block in members))))
+    snapshots = list(map(Snapshot, (*members, *splices, *(block._scope for block in members))))
     is_training, is_recording = autograd.is_training(), autograd.is_recording()
     try:
         yield

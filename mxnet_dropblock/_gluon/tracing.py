@@ -15,6 +15,7 @@ import numpy as np
 from mxnet.gluon.block import _flatten, _regroup
 
 from . import blocks, splicing
+from .changing import Snapshot
 
 _MUTABLE = (list, set, dict, collections.OrderedDict)
 _FOR_SYMBOLS = {"nd": mx.sym, "ndarray": mx.sym, "np": mx.sym.np, "npx": mx.sym.npx}
@@ -57,15 +58,14 @@ def leaving_no_mark(net: Any, is_rough: bool = False) -> Iterator[None]:
 
     A rough one is for analysis only, and may have stand-ins for code that needs arrays.
     """
-    saved = [(block, dict(vars(block))) for _, block in blocks.walk(net)]
-    variables = {each: each._var for block, _ in saved for each in block.params.values()}
-    counters = {id(block): block._scope._counter for block, _ in saved}
+    saved = [(block, Snapshot(block), block._scope._counter) for _, block in blocks.walk(net)]
+    variables = {each: each._var for block, *_ in saved for each in block.params.values()}
     generators = random.getstate(), np.random.get_state()
     try:
-        for block, attributes in saved:
+        for block, _, counter in saved:
             # A forward pass may add to these, as Faster R-CNN's does to its children.
-            vars(block).update({k: v.copy() for k, v in attributes.items() if type(v) in _MUTABLE})
-            block._scope._counter = dict(counters[id(block)])
+            vars(block).update({k: v.copy() for k, v in vars(block).items() if type(v) in _MUTABLE})
+            block._scope._counter = dict(counter)
             for hooks in ("_forward_pre_hooks", "_forward_hooks"):
                 vars(block)[hooks] = collections.OrderedDict()
             vars(block)[splicing.TRACED] = code = _code_for_symbols(block, is_rough)
@@ -76,11 +76,9 @@ def leaving_no_mark(net: Any, is_rough: bool = False) -> Iterator[None]:
     finally:
         random.setstate(generators[0])
         np.random.set_state(generators[1])
-        for block, attributes in saved:
-            for name in vars(block).keys() - attributes.keys():
-                del vars(block)[name]
-            vars(block).update(attributes)
-            block._scope._counter = counters[id(block)]
+        for block, snapshot, counter in saved:
+            snapshot.restore()
+            block._scope._counter = counter
         for parameter, variable in variables.items():
             parameter._var = variable
 

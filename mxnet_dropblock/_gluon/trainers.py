@@ -33,8 +33,9 @@ def _needs_trainer(record: Record) -> bool:
 def _parameters_by_clock(nets: Iterable[Any]) -> dict[clocks.Clock, list[Any]]:
     """Returns those of each Trainer. A copied one has no clock yet, but its parameters know it."""
     found = [each._trainer for net in nets for each in list(net.params.values())]
+    owners = {id(each): each for each in (*found, *clocks.owners())}.values()
     # A Trainer without this attribute is still being made, or its constructor has failed.
-    whole = (each for each in (*found, *clocks.owners()) if hasattr(each, "_params_to_init"))
+    whole = (each for each in owners if hasattr(each, "_params_to_init"))
     return {clocks.clock_of(each): each._params for each in whole}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import statistics
 from typing import Any
 
@@ -34,8 +33,7 @@ def _figure(name: str, given: Any, is_first: bool) -> float:
     value = given.asnumpy() if isinstance(given, mx.nd.NDArray) else given
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or (is_first and -math.inf < float(value) < 0):
+    if not checks.is_number(value) or (is_first and -math.inf < float(value) < 0):
         raise checks.refusal(name, _FIGURE, given)
     return float(value)
 

@@ -64,7 +64,7 @@ def figure_of(metric: Any) -> float:
         # A subclass may only restate the accuracy, as a percentage or as an error rate.
         accuracy = float(metric.sum_metric / metric.num_inst)
         restated = 100 * accuracy, 1 - accuracy, 100 * (1 - accuracy)
-        if np.isclose(figure, restated).any():
+        if any(math.isclose(figure, each, rel_tol=1e-5, abs_tol=1e-8) for each in restated):
             return accuracy
     return figure
 

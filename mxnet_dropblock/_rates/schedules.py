@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any, Callable
 
 import mxnet as mx
@@ -181,8 +180,8 @@ class CompoundSchedule(Schedule):
     """
 
     def __init__(self, constant: float) -> None:
-        real = isinstance(constant, numbers.Real) and not isinstance(constant, bool)
-        if not real or not 0 < constant <= 1e12:  # beyond that, resuming would take too long
+        # With a larger constant, resuming would take too long.
+        if not checks.is_number(constant) or not 0 < constant <= 1e12:
             raise checks.refusal("constant", "a number above 0 and at most 1e12", constant)
         self._constant = float(constant)
         self._known = 0, 1.0  # a position and its remaining distance, to carry on from

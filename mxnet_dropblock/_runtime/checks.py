@@ -14,15 +14,19 @@ def refusal(name: str, expected: str, value: Any) -> ValueError:
     return ValueError(f"{name} must be {expected}, got {reprlib.repr(value)}")
 
 
+def is_number(value: Any) -> bool:
+    """Python counts True and False as numbers, but as an argument they are a mistake."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def fraction(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value <= 1:  # type: ignore[operator]
+    if not is_number(value) or not 0 <= value <= 1:
         raise refusal(name, "a number from 0 to 1", value)
     return float(value)
 
 
 def positive(name: str, value: Any, or_zero: bool = False) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or not (0 < value < math.inf or (or_zero and value == 0)):
+    if not is_number(value) or not (0 < value < math.inf or (or_zero and value == 0)):
         raise refusal(name, f"a finite number {'from 0 up' if or_zero else 'above 0'}", value)
     return float(value)
 
