@@ -18,6 +18,8 @@ from typing import Any, Callable, NamedTuple
 
 from mxnet_dropblock import add_dropblock, dropblock_places, remove_dropblock
 from mxnet_dropblock._analysis.coverage import Coverage, leading_to
+from mxnet_dropblock._analysis.maps import downstream, upstream
+from mxnet_dropblock._analysis.units import convolutions_in
 from mxnet_dropblock._graph.graph import Graph
 from mxnet_dropblock._networks import recipe_places
 from mxnet_dropblock._networks.surveying import Survey
@@ -43,9 +45,10 @@ page. It checks for each net on the CPU, both eagerly and hybridized, that
 images. Those get a lighter check, eagerly: they predict as before, and with `mode='always'` every
 layer draws a mask on a map of more than one cell.
 
-*Covered* is the share of the convolutions in the last two stages that lie in a unit with layers,
-or have a layer behind their activation. Where it is under 100% with no warning, the rest mostly
-lie [between units](../places.md#the-default-places).
+*Covered* is the share of convolutions that lie in a unit with layers, or have a layer behind their
+activation. It counts the convolutions of the last two stages, and any others that lie between two
+layers. Where it is under 100% with no warning, the rest mostly lie
+[between units](../places.md#the-default-places).
 
 *Fused* counts the layers that run [in one pass](../fusing.md) with an activation or an addition.
 Most others follow a swish, or lead into a squeeze-and-excitation. *First* and *last* are places as
@@ -114,6 +117,10 @@ def share_covered(net: Any) -> float:
     unreached = {place.node for place in places if not place.can_be_reached}
     members = [node for stage in stages[-2:] for node in stage if node not in unreached]
     convolutions = {node for number in numbers for node in coverage.convolutions_in(number)}
+    # Counting what lies between the layers exposes a stage that was put together wrongly.
+    maps = survey.anatomy.maps
+    between = downstream(members, maps) & upstream(members, maps)
+    convolutions.update(convolutions_in(list(between), maps))
     return len(convolutions & leading_to(survey.anatomy, members)) / len(convolutions)
 
 

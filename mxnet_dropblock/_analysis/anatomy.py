@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from .._graph.graph import Graph, Node, Output
 from . import backbones
 from .activations import find_activations, is_gate, is_product, pointwise_arguments
-from .maps import downstream, feature_maps, feeding_weights, is_convolution, producers, widths_of
+from .copies import find_copies
+from .maps import (
+    downstream,
+    feature_maps,
+    feeding_weights,
+    is_convolution,
+    producers,
+    upstream,
+    widths_of,
+)
 from .units import Unit, convolutions_in, dominators, find_corrections, find_units, is_addition
 
 
@@ -25,23 +35,29 @@ class Anatomy:
     """
 
     def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self.maps, self.consumers = feature_maps(graph), graph.consumers()
         self._pointwise = pointwise_arguments(self.maps)
         self.activations = find_activations(graph, self.maps, self._pointwise)
         self.forks = dominators(self.maps)
         self.units = {unit.addition: unit for unit in find_units(self.maps, self.forks)}
-        self._heads = {head.node for head in graph.heads}
+        self.outputs = {head.node for head in graph.heads}
         self.levels = self._count_projections()
         self.plain = self._find_plain_activations()
-        self.is_classifier = backbones.is_classifier(self._heads, self.maps)
+        self.is_classifier = backbones.is_classifier(self.outputs, self.maps)
         self._computed = downstream(filter(is_convolution, self.maps), self.maps)
+
+    @functools.cached_property
+    def copies(self) -> dict[Node, list[Node]]:
+        """For each node, the nodes that compute the same in every run of its part of the net."""
+        return find_copies(self._graph, self.maps.keys() - self._computed)
 
     def is_read_only_by(self, node: Node, reader: Node) -> bool:
         """Or, if `reader` ends a pointwise function, by the other nodes of that."""
         argument = self._pointwise.get(reader)
         return (
             node is not reader
-            and node not in self._heads
+            and node not in self.outputs
             and all(
                 each is reader or (argument and self._pointwise.get(each) == argument)
                 for each in self.consumers[node]
@@ -104,7 +120,11 @@ class Anatomy:
         return end
 
     def holds_shortcut(self, activation: Node) -> bool:
-        """Whether it is of a sum with an identity, as at the end of an unrecognised unit."""
+        """Whether the activation is applied to the sum of a branch and a shortcut.
+
+        This serves the units that were not recognised. Their shortcut is an identity, or it is
+        linear in activations from which the other operand computes further activations.
+        """
         total = self.activations[activation].node
 
         def is_identity(node: Node) -> bool:
@@ -116,7 +136,23 @@ class Anatomy:
             return node is self.forks[total]
 
         operands = producers(total, self.maps) if is_addition(total) else []
-        return len(operands) == 2 and any(map(is_identity, operands))
+        if len(operands) != 2:
+            return False
+        one, other = map(self._last_activations, operands)
+        return any(map(is_identity, operands)) or any(
+            later - earlier and earlier <= upstream(list(later - earlier), self.maps)
+            for earlier, later in ((one, other), (other, one))
+        )
+
+    def _last_activations(self, node: Node) -> set[Node]:
+        """Returns the activations that reach the node with no other activation on the way."""
+        seen, pending = set(), [node]
+        while pending:
+            node = pending.pop()
+            if node not in seen and node not in self.activations:
+                pending += producers(node, self.maps)
+            seen.add(node)
+        return seen.intersection(self.activations)
 
     def edges_of(self, member: Node, shortcuts: bool) -> list[Edge]:
         unit = self.units.get(member)

@@ -32,6 +32,16 @@ def is_classifier(outputs: set[Node], maps: Maps) -> bool:
     return len(resolutions) < 2 and all(maps[node].is_point for node in outputs if node in maps)
 
 
+def predicts_on_levels(maps: Maps) -> bool:
+    """As a detector does. A segmenter's heads end at the image's resolution, or are enlarged."""
+    on_regions = downstream((node for node in maps if "ROI" in node.op), maps)
+    whole = {n: each for n, each in maps.items() if not each.is_reshaped and n not in on_regions}
+    hidden = feeding_weights(whole) | upstream(list(filter(is_upsampling, whole)), maps)
+    heads = [whole[node] for node in whole if is_convolution(node) and node not in hidden]
+    reductions = {each.reduction for each in heads if not each.is_point}
+    return len(reductions) > 1 and min(reductions) > 1
+
+
 def among_units(additions: list[Node], maps: Maps) -> list[Node]:
     """Those that lead to the lowest resolution, and those that carry on a run of them."""
     backbone = upstream(_coarsest(additions, maps), maps).intersection(additions)
@@ -60,8 +70,8 @@ def without_region_heads(
 
 def first_part(members: list[Node], maps: Maps, part_of: Callable[[Node], str]) -> list[Node]:
     """A neck may begin with plain convolutions, as YOLO's does. Only its part shows where."""
-    parts = list(map(part_of, members))
-    first = members[: len(parts) - parts[::-1].index(parts[0])]
+    inside = upstream([node for node in members if part_of(node) == part_of(members[0])], maps)
+    first = [node for node in members if node in inside]
     spans = {maps[node].reduction for node in first}
     is_whole = len(spans) > 1 and maps[_coarsest(members, maps)[0]].reduction in spans
     return first if is_whole else members
@@ -86,6 +96,24 @@ def _before_lateral(top: Node, maps: Maps) -> Node:
     # Behind a depthwise convolution it is the backbone's own, as in MobileNet.
     is_pointwise = before and numbers(before, "num_group") == numbers(before, "num_filter")
     return top if is_pointwise or maps[data].reduction != maps[top].reduction else data
+
+
+def _of_first_descent(tops: list[Node], maps: Maps) -> list[Node]:
+    """Returns those of the coarsest enlarged maps that no top-down path leads to.
+
+    A detector's neck may go through its levels several times, as EfficientDet's does. A top-down
+    path rises by at least two levels, unlike a unit that enlarges a map inside itself.
+    """
+    if not predicts_on_levels(maps):
+        return tops
+    one_level_finer = maps[tops[0]].reduction / 4
+    risen = (
+        node
+        for node in downstream(tops, maps)
+        if is_upsampling(node) and maps[node].reduction < one_level_finer
+    )
+    again = downstream(risen, maps)
+    return [top for top in tops if top not in again]
 
 
 def _before_decoder(
@@ -153,7 +181,7 @@ def among_activations(
     if tops and is_classifier:  # it has no decoder, and enlarges maps only inside its units
         return activations
     if tops:
-        return _before_decoder(activations, tops, maps, part_of)
+        return _before_decoder(activations, _of_first_descent(tops, maps), maps, part_of)
     found = _before_extra_layers(activations, maps)
     coarsest = _coarsest(found, maps)
     shared = before_heads(found, maps, coarsest)

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from typing import Callable, Collection, Dict, List, Tuple
 
 from .._graph.graph import Node
 from . import backbones
 from .anatomy import Anatomy
-from .maps import Maps, downstream, producers, upstream
+from .maps import Maps, downstream, has_weights, producers, upstream
+from .rounds import before_rounds
 from .units import convolutions_in, is_addition
 
 Level = Tuple[float, int]  # a resolution, and the projections at it so far
@@ -30,6 +32,23 @@ def home_resolutions(members: list[Node], maps: Maps) -> dict[Node, float]:
         for each in producers(node, maps):
             homes[each] = min(homes[each], homes[node])
     return homes
+
+
+def _lasting_resolutions(ends: list[Node], maps: Maps) -> dict[Node, float]:
+    """Returns for each node before `ends` the coarsest resolution that it keeps on some way there.
+
+    That is the node's own resolution, unless its map is enlarged again on every way.
+    """
+    lasting = dict.fromkeys(upstream(ends, maps), 0.0)
+    before = {each for node in lasting for each in producers(node, maps)}
+    for node in (node for node in reversed(maps) if node in lasting):
+        if node not in before:
+            lasting[node] = math.inf
+        if not maps[node].is_point:
+            lasting[node] = min(lasting[node], maps[node].reduction)
+        for each in producers(node, maps):
+            lasting[each] = max(lasting[each], lasting[node])
+    return lasting
 
 
 def level_beside(levels: Collection[Level], home: float, own: Level) -> Level:
@@ -54,6 +73,12 @@ def in_unrecognised_units(anatomy: Anatomy) -> set[Node]:
     return {node for node in maps if order[node] > earliest_fork[node]}
 
 
+def _has_extra_levels(maps: Maps, lowest: float) -> bool:
+    """Whether a detector's pyramid goes two levels below this resolution, as with P6 and P7."""
+    coarsest = max(each.reduction for each in maps.values() if not each.is_point)
+    return coarsest >= 16 * lowest and backbones.predicts_on_levels(maps)
+
+
 def _plain_beside(
     anatomy: Anatomy, units: list[Node], part_of: Callable[[Node], str]
 ) -> list[Node]:
@@ -63,6 +88,7 @@ def _plain_beside(
     related = before | upstream(list(after), maps) if anatomy.is_classifier else before | after
     chosen = {*units, *related.intersection(anatomy.plain)}
     members = [node for node in maps if node in chosen]
+    members = before_rounds(anatomy, members) or members
     found = backbones.among_activations(members, maps, part_of, anatomy.is_classifier)
     if anatomy.is_classifier:
         return [node for node in found if node not in anatomy.units]
@@ -70,8 +96,10 @@ def _plain_beside(
     lowest = max(maps[node].reduction for node in units)
     last = [node for node in units if maps[node].reduction == lowest]
     shared = backbones.before_heads(found, maps, last)
-    goes_on = any(maps[node].reduction > lowest for node in shared)
-    kept = before | (shared if goes_on else shared & in_unrecognised_units(anatomy))
+    coarser = Counter(maps[node].reduction for node in shared if maps[node].reduction > lowest)
+    if coarser and max(coarser.values()) <= 2 and _has_extra_levels(maps, lowest):
+        shared = set()  # Those levels have one or two layers each, and they belong to the neck.
+    kept = before | (shared if coarser else shared & in_unrecognised_units(anatomy))
     return [node for node in found if node in kept and node not in anatomy.units]
 
 
@@ -80,7 +108,9 @@ def _backbone(
 ) -> tuple[list[Node], list[Node]]:
     """Its units, and its plain activations."""
     maps = anatomy.maps
-    if not anatomy.units:
+    # All of a net's units may lie in its rounds, and its backbone is then a plain one.
+    members = before_rounds(anatomy, members) or before_rounds(anatomy, anatomy.plain) or members
+    if members[0] not in anatomy.units:
         return [], backbones.among_activations(members, maps, part_of, anatomy.is_classifier)
     units = backbones.without_region_heads(members, maps, anatomy.levels)
     if not anatomy.is_classifier:  # there a finer path may run beside the coarsest to the end
@@ -94,6 +124,31 @@ def _backbone(
     if may_be_head and 2 * len(own_units) < len(first) - len(own_units):
         return own_units, [node for node in first if node not in anatomy.units]
     return units, plain
+
+
+def _stages_of_units(anatomy: Anatomy, units: list[Node]) -> Stages:
+    """Groups the units by their level.
+
+    A block may shrink a map and enlarge it again inside itself, as for an attention mask. The units
+    on that detour belong to the stage that the map returns to.
+    """
+    maps = anatomy.maps
+    lasting = _lasting_resolutions(units, maps)
+    detours = {node for node in units if lasting[node] < maps[node].reduction}
+    if detours:
+        # In a stack of hourglasses the backbone's end lies on such a detour too, so the detours
+        # are the net's encoders, and their levels are its stages.
+        decoded = _lasting_resolutions(list(filter(has_weights, maps)), maps).get(units[-1])
+        if {lasting[node] for node in detours} == {decoded}:
+            detours.clear()
+    levels = {anatomy.levels[node] for node in units if node not in detours}
+    stages: Stages = {}
+    for node in units:
+        level = anatomy.levels[node]
+        if node in detours:
+            level = level_beside(levels, lasting[node], level)
+        stages.setdefault(level, []).append(node)
+    return stages
 
 
 def _count_convolutions(anatomy: Anatomy, units: list[Node]) -> int:
@@ -145,9 +200,7 @@ def find_stages(
     stages: Stages = {}
     units, plain = _backbone(anatomy, members, part_of)
     if units:
-        for node in units:
-            stages.setdefault(anatomy.levels[node], []).append(node)
-        stages = _with_plain(anatomy, stages, plain)
+        stages = _with_plain(anatomy, _stages_of_units(anatomy, units), plain)
     else:
         homes = home_resolutions(plain, maps)
         for node in plain:

@@ -7,6 +7,9 @@ from typing import Any, Dict
 
 import mxnet as mx
 
+from .._analysis.maps import is_upsampling
+from .._analysis.rounds import refined_predictions
+from .._networks import modules
 from .._networks.finding import LayerPath
 from .._networks.surveying import Survey
 from .._rates.schedules import Schedule
@@ -25,12 +28,29 @@ def _by_todays_paths(layers: Layers, entries: Entries) -> Entries:
     return {moved.get(path) or path: entry for path, entry in entries.items()}
 
 
-def _has_shortcuts(net: Any, paths: set[str]) -> bool:
-    """Whether one of these may be a shortcut's layer. In a graph, only its number is known."""
-    if not isinstance(net, mx.gluon.Block) or any(re.search(r"shortcut_|\]$", p) for p in paths):
-        return bool(paths)
-    survey = Survey(net)
+def _may_have_moved_since_version_2(net: Any) -> bool:
+    """Whether a recipe may give this net other places than 0.3.0 gave it.
+
+    The places of an ordinary classifier are the same, so a state that does not fit is refused.
+    """
+    anatomy = Survey(modules.block_or_symbol(net)).anatomy
+    return (
+        not anatomy.is_classifier
+        or any(map(is_upsampling, anatomy.maps))
+        or any(map(anatomy.holds_shortcut, anatomy.plain))
+        or bool(refined_predictions(anatomy))
+    )
+
+
+def _has_shortcuts(net: Any, paths: set[str], version: int) -> bool:
+    """Whether one of these paths may be that of a shortcut's layer."""
+    if any("shortcut_" in path for path in paths):
+        return True
+    survey = Survey(modules.block_or_symbol(net))
     units = survey.anatomy.units.values()
+    # A layer in a graph has only a number. Shortcuts had layers by default only in version 1.
+    if not isinstance(net, mx.gluon.Block) or any(path.endswith("]") for path in paths):
+        return bool(paths and units) and version == 1
     hosts = {survey.path_of(node) for unit in units for node in (unit.addition, *unit.shortcut)}
     return any(
         host and f"{host}.".startswith(f"{_ON_SHORTCUT.sub('', path)}.")
@@ -39,8 +59,10 @@ def _has_shortcuts(net: Any, paths: set[str]) -> bool:
     )
 
 
-def _for_todays_places(net: Any, layers: Layers, entries: Entries) -> Entries:
-    """Recipes have since been corrected for some nets.
+def _for_todays_places(
+    net: Any, layers: Layers, entries: Entries, version: int
+) -> tuple[Entries, list[str]]:
+    """Returns the entries for a net whose recipe has since been corrected, and any warning.
 
     A layer that is still there keeps its count of masks, even if its seed has changed with its
     number. A new one starts at 0, at the position of the others.
@@ -48,16 +70,22 @@ def _for_todays_places(net: Any, layers: Layers, entries: Entries) -> Entries:
     found = {path: layer.record for path, layer in layers.items() if layer.record.recipe}
     saved = {path: entry for path, entry in entries.items() if path in found or path not in layers}
     if not saved or not found or saved.keys() == found.keys():
-        return entries
+        return entries, []
+    if version == 2 and not _may_have_moved_since_version_2(net):
+        return entries, []
     is_auto = any(record.recipe == "auto" for record in found.values())
-    if is_auto and _has_shortcuts(net, saved.keys() - found.keys()):
-        return entries  # which is refused: the default was recipe='paper'
+    if is_auto and _has_shortcuts(net, saved.keys() - found.keys(), version):
+        return entries, []  # which is refused: the default was recipe='paper'
     corrected = {path: entry for path, entry in entries.items() if path not in saved}
     for path, record in found.items():
         entry = corrected[path] = dict(saved.get(path, next(iter(saved.values()))))
         if record.is_sequence and "seed" in entry:
             entry.update(seed=record.options["seed"], **({} if path in saved else {"calls": []}))
-    return corrected
+    return corrected, [
+        "was saved with layers in other default places, which have since been corrected. The "
+        f"schedules and the {len(entries.keys() & corrected.keys())} layers that remain are "
+        "restored, and the new layers start their masks afresh"
+    ]
 
 
 def _mend_sequences(net: Any, layers: Layers, entries: Entries) -> None:
@@ -90,12 +118,13 @@ def upgrade(
     version = document["version"]
     document = {**document, "version": documents.make("net")["version"]}
     document.pop("corrected_places", None)
-    entries, remarks = document.get("layers"), []
+    entries = document.get("layers")
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         return document, layers, set(), []  # which is refused
     if version == 2:
         entries = {path: _with_reference(entry) for path, entry in entries.items()}
-        return {**document, "layers": entries}, layers, set(), []
+        entries, remarks = _for_todays_places(net, layers, entries, version)
+        return {**document, "layers": entries}, layers, set(), remarks
 
     # A ramp had no position, so an unseeded layer with one had no entry.
     ramps = {each.record.settings.schedule for each in layers.values() if each.record.settings.ramp}
@@ -109,14 +138,7 @@ def upgrade(
         for path, layer in layers.items()
         if layer.record.is_sequence or layer.record.settings.schedule not in ramps
     }
-    saved = _by_todays_paths(layers, entries)
-    entries = _for_todays_places(net, layers, saved)
-    if entries is not saved:
-        remarks.append(
-            "was saved with layers in other default places, which have since been corrected. The "
-            f"schedules and the {len(saved.keys() & entries.keys())} layers that remain are "
-            "restored, and the new layers start their masks afresh"
-        )
+    entries, remarks = _for_todays_places(net, layers, _by_todays_paths(layers, entries), version)
     # The first release stored nothing for the layers that only a graph holds.
     in_graphs = {path for path, layer in layers.items() if layer.is_in_graph}
     if in_graphs and not in_graphs & entries.keys():

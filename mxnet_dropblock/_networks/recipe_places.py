@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 from .._analysis.activations import function_of
 from .._analysis.anatomy import Edge
+from .._analysis.backbones import predicts_on_levels
 from .._analysis.coverage import Coverage
 from .._analysis.maps import is_convolution, upstream
-from .._analysis.necks import neck_levels, predicts_on_levels
+from .._analysis.necks import neck_levels
 from .._analysis.stages import find_stages, in_unrecognised_units
 from .._graph.graph import Node, Output
 from .._runtime import checks
@@ -28,10 +29,14 @@ def _chosen(stages: Any, found: list[Any]) -> dict[int, Any]:
     return {number: found[number - 1] for number in numbers}
 
 
+def _common_path(survey: Survey, nodes: Iterable[Node]) -> Sequence[str]:
+    """Returns the steps of the path to the innermost Gluon block that holds all these nodes."""
+    return os.path.commonprefix([(survey.path_of(node) or "").split(".") for node in nodes])
+
+
 def _name_of(survey: Survey, tower: list[Node]) -> str:
     """Its block's path, or else its first and last nodes."""
-    paths = [(survey.path_of(node) or "").split(".") for node in tower]
-    return ".".join(os.path.commonprefix(paths)) or f"{tower[0].name} to {tower[-1].name}"
+    return ".".join(_common_path(survey, tower)) or f"{tower[0].name} to {tower[-1].name}"
 
 
 def _weights_of(survey: Survey, tower: list[Node]) -> frozenset[str]:
@@ -70,10 +75,15 @@ def _backbone(survey: Survey) -> list[Node]:
 
 
 def stages_of(survey: Survey) -> list[list[Node]]:
+    """Returns the members of each of the backbone's stages."""
+    # A net may only wrap another, for instance to run it on two views of an image.
+    convolutions = filter(is_convolution, survey.anatomy.maps)
+    wrappers = len(_common_path(survey, convolutions))
+
     def part_of(node: Node) -> str:
-        """The net's child that holds it. In a bare graph, a change of activation must do."""
+        """Names the net's child that holds the node. In a bare graph the activation must do."""
         path = survey.path_of(node)
-        return function_of(node) if path is None else path.partition(".")[0]
+        return function_of(node) if path is None else ".".join(path.split(".")[: wrappers + 1])
 
     return find_stages(survey.anatomy, _backbone(survey), part_of)
 
@@ -177,6 +187,9 @@ def neck_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[
     if any(each.schema for node in levels for each in (node, *anatomy.consumers[node])):
         raise ValueError("net already has DropBlock in its neck; assign p on those layers")
     chosen = _chosen(range(1, len(levels) + 1) if stages is None else stages, levels)
-    return _places_at(
-        survey, chosen, {Edge(Output(node)): number for number, node in chosen.items()}
-    )
+    edges = {
+        Edge(Output(copy)): number
+        for number, node in chosen.items()
+        for copy in anatomy.copies[node]
+    }
+    return _places_at(survey, chosen, edges)

@@ -3,8 +3,11 @@
 import json
 
 from mxnet_dropblock import (
+    AdaptiveSchedule,
     LinearSchedule,
     add_dropblock,
+    dropblock_layers,
+    insert_dropblock,
     load_state,
     save_state,
 )
@@ -12,6 +15,7 @@ from mxnet_dropblock import (
 import pytest
 from mxnet.gluon.model_zoo import vision
 
+from support.graphs import S, attention_net, classifier, pose_net, trunk
 from support.helpers import GOLDEN
 
 pytestmark = pytest.mark.filterwarnings("error:.*get no DropBlock")
@@ -42,3 +46,40 @@ def test_a_state_whose_layers_have_all_moved_restores_the_schedule(tmp_path):
     with pytest.warns(UserWarning, match="other default places"):
         load_state(net, file)
     assert schedule.position == 5
+
+
+def model_named(name, schedule):
+    options = {"schedule": schedule, "seed": 1}
+    if name == "attention":
+        return insert_dropblock(classifier(attention_net()[-1]), **options)
+    if name == "rounds":
+        return insert_dropblock(S.Group(pose_net(trunk())[-1]), **options)
+    net = pytest.importorskip("gluoncv2.model_provider").get_model(name)
+    add_dropblock(net, **options)
+    return net
+
+
+@pytest.mark.filterwarnings("ignore:.*get no DropBlock")
+@pytest.mark.parametrize(
+    "name", ["attention", "rounds", "resattnet56", "octresnet10_ad2", "diaresnet20_cifar10"]
+)
+def test_a_state_of_the_fourth_release_loads_where_the_places_have_moved(name, tmp_path):
+    stored = json.loads((GOLDEN / "moved-states-v2.json").read_text())[name]
+    schedule, file = AdaptiveSchedule(), tmp_path / "state.json"
+    file.write_text(json.dumps(stored["state"]))
+    model = model_named(name, schedule)
+    with pytest.warns(UserWarning, match="other default places"):
+        load_state(model, file)
+    assert schedule.share == stored["share"] > 0
+    assert {each.schedule for each in dropblock_layers(model)} == {schedule}
+
+
+def test_an_ordinary_classifier_still_refuses_a_state_of_other_stages(tmp_path):
+    net, file = vision.resnet18_v1(), tmp_path / "state.json"
+    add_dropblock(net, schedule=LinearSchedule(8), stages=[3, 4])
+    save_state(net, file)
+    file.write_text(json.dumps({**json.loads(file.read_text()), "version": 2}))
+    other = vision.resnet18_v1()
+    add_dropblock(other, schedule=LinearSchedule(8), stages=[4])
+    with pytest.raises(ValueError, match="Build the net as it was"):
+        load_state(other, file)

@@ -17,44 +17,11 @@ import pytest
 from mxnet import gluon
 from mxnet.gluon import nn
 
+from support.graphs import DATA, S, classifier, conv, enlarged, layer, places, pooled, trunk, unit
 from support.helpers import in_training
-from support.nets import chain, rows, zoo_units_in_one_container
+from support.nets import chain, zoo_units_in_one_container
 
 pytestmark = pytest.mark.filterwarnings("error:.*get no DropBlock")
-S = mx.sym
-DATA = S.var("data")
-
-
-def conv(x, name, channels=8, stride=1, kernel=3):
-    shape = {"kernel": (kernel,) * 2, "pad": (kernel // 2,) * 2, "stride": (stride,) * 2}
-    return S.Convolution(x, num_filter=channels, name=f"{name}_conv", **shape)
-
-
-def layer(x, name, *args, **options):
-    return S.relu(conv(x, name, *args, **options), name=name)
-
-
-def pooled(x):
-    return S.flatten(S.Pooling(x, kernel=(1, 1), global_pool=True, pool_type="avg"))
-
-
-def classifier(x):
-    return S.FullyConnected(pooled(x), num_hidden=4)
-
-
-def trunk(activation=lambda x, name: S.relu(x, name=name)):
-    x = DATA
-    for name in "abc":
-        x = activation(conv(x, name, stride=2), name)
-    return x
-
-
-def unit(x, name):
-    return S.elemwise_add(x, conv(layer(x, name), f"{name}_end"), name=f"{name}_sum")
-
-
-def places(symbol, recipe="auto", **options):
-    return [row[0] for row in rows(insert_dropblock(symbol, recipe=recipe, ramp=0, **options))]
 
 
 def as_block(symbol, initializer=None):
@@ -324,10 +291,6 @@ def test_a_projection_that_keeps_the_width_and_the_map_starts_no_stage():
         branch = conv(layer(x, name, width, stride), f"{name}_end", width)
         x = S.relu(branch + conv(x, f"{name}_side", width, stride, 1))
     assert [name for name in places(classifier(x)) if len(name) == 1] == list("cdef")
-
-
-def enlarged(x):
-    return S.UpSampling(x, scale=2, sample_type="nearest")
 
 
 def test_no_layer_goes_into_a_head_that_enlarges_its_own_prediction():
