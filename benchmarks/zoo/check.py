@@ -48,7 +48,7 @@ layer draws a mask on a map of more than one cell.
 *Covered* is the share of convolutions that lie in a unit with layers, or have a layer behind their
 activation. It counts the convolutions of the last two stages, and any others that lie between two
 layers. Where it is under 100% with no warning, the rest mostly lie
-[between units](../places.md#the-default-places).
+[between units](../places.md#the-default-places), or on the finer levels of a stack of hourglasses.
 
 *Fused* counts the layers that run [in one pass](../fusing.md) with an activation or an addition.
 Most others follow a swish, or lead into a squeeze-and-excitation. *First* and *last* are places as
