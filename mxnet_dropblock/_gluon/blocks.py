@@ -14,10 +14,15 @@ from . import splicing
 register = instances.Register()
 
 
+def _is_whole(block: Any) -> bool:
+    return "_children" in vars(block)
+
+
 def children_of(block: Any) -> list[tuple[str, Any]]:
     """With the layers that are spliced onto the block, which MXNet does not count as children."""
     spliced = [(splice.key, splice.layer) for splice in splicing.splices_of(block)]
-    return [*block._children.items(), *spliced]
+    # A pickle that is still being read, or that has failed, can leave a child without attributes.
+    return [(key, each) for key, each in (*block._children.items(), *spliced) if _is_whole(each)]
 
 
 def path_of(parent: str, key: str) -> str:
@@ -50,7 +55,7 @@ def own_records(block: Any) -> list[records.Record]:
 
 def all_blocks() -> list[Any]:
     """Returns the process's Gluon blocks, except for those that are still being made or read."""
-    return [block for block in register.members() if "_children" in vars(block)]
+    return [block for block in register.members() if _is_whole(block)]
 
 
 def with_graphs_of(net: Any) -> list[Any]:

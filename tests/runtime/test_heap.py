@@ -176,3 +176,11 @@ def test_a_net_and_a_trainer_need_not_be_hashable(tmp_path):
     load_state(net, tmp_path / "state")
     assert "body.1.dropblock" in describe_dropblock(net, SHAPE)
     assert remove_dropblock(net) == layers and not drops(net)
+
+
+def test_a_net_whose_pickle_failed_half_way_is_passed_over():
+    half_read, net = nn.HybridSequential(), nn.HybridSequential()
+    half_read._children["0"] = object.__new__(nn.Dense)
+    net.add(nn.Conv2D(4, 3, activation="relu"))
+    (layer,) = add_dropblock(net, 0.2, ramp=4)
+    assert layer.schedule.position == 0
