@@ -26,7 +26,7 @@ TOOLCHAIN = build/toolchain
 copy_tree = rm -rf $(1) && mkdir -p $(1) && cp -r $(filter-out build,$(wildcard *)) $(1)
 
 .PHONY: demo test test-portable test-slow test-install test-aarch64 sanitize fuzz check \
-    format bench bench-networks bench-steps zoo wheel clean rebuild
+    format bench bench-calls bench-networks bench-steps zoo wheel clean rebuild
 
 demo: $(LIBRARY)
 	$(BIN)/python examples/train.py $(ARGS)
@@ -96,6 +96,10 @@ bench: $(LIBRARY)
 
 bench-networks: $(LIBRARY)
 	$(BIN)/python benchmarks/speed/networks.py $(ARGS)
+
+bench-calls: $(LIBRARY)
+	$(BIN)/python benchmarks/speed/calls.py $(ARGS)
+	MXNET_DROPBLOCK_PORTABLE=1 $(BIN)/python benchmarks/speed/calls.py $(ARGS)
 
 bench-steps: $(LIBRARY)
 	$(BIN)/python benchmarks/speed/steps.py $(ARGS)

@@ -33,6 +33,13 @@ SHARES = {"rate 0": 0, "ceiling": 1}  # where an adaptive run begins, and the mo
 VARIANTS = "plain", *SHARES
 
 
+def steer_to(schedule: AdaptiveSchedule, share: int) -> None:
+    """Brings a schedule with a reference of 1 to a share of 0 or 1."""
+    for _ in range(3):  # The third update is the first to act.
+        schedule.update(training_error=1 - share, validation_error=1)
+    assert schedule.share == share, schedule
+
+
 def make_step(work: Network, variant: str, x: Any) -> Callable[[], None]:
     net, schedule = TRUNKS[work.label](), AdaptiveSchedule(reference=1)
     layers = add_dropblock(net, schedule=schedule) if variant in SHARES else []
@@ -51,9 +58,8 @@ def make_step(work: Network, variant: str, x: Any) -> Callable[[], None]:
 
     step()  # The schedule would warn of updates that came before any training.
     if variant in SHARES:
-        for _ in range(3):  # The third update is the first to act.
-            schedule.update(training_error=1 - SHARES[variant], validation_error=1)
-        assert layers and schedule.share == SHARES[variant], (work, variant)
+        assert layers, work
+        steer_to(schedule, SHARES[variant])
     return step
 
 

@@ -116,6 +116,11 @@ def cifar_resnet56() -> nn.HybridSequential:
     return vision.ResNetV2(vision.BasicBlockV2, [9] * 3, [16, 16, 32, 64], thumbnail=True).features
 
 
+def cifar_resnet20() -> nn.HybridSequential:
+    net = vision.ResNetV1(vision.BasicBlockV1, [3] * 3, [16, 16, 32, 64], thumbnail=True)
+    return net.features[:-1]
+
+
 def from_zoo(name: str, end: int | None = None, **options: Any) -> Callable[[], Any]:
     """`end` cuts off the dense layers among its features."""
     return lambda: vision.get_model(name, **options).features[:end]
@@ -126,6 +131,7 @@ TRUNKS = {
     "ResNet-50 v2": from_zoo("resnet50_v2"),
     "ResNet-34": from_zoo("resnet34_v1", thumbnail=True),
     "ResNet-18 v2": from_zoo("resnet18_v2"),
+    "CIFAR ResNet-20": cifar_resnet20,
     "CIFAR ResNet-56": cifar_resnet56,
     "ResNeXt-50": resnext50,
     "DarkNet-53": darknet53,

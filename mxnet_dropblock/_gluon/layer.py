@@ -12,10 +12,10 @@ from .._graph import records
 from .._ops import operators
 from .._rates.ramps import Ramp
 from .._rates.schedules import Schedule
-from .._runtime import checks, threads, workers
+from .._runtime import checks, registry, threads, workers
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
-from . import calls, trainers
+from . import calls, idling, trainers
 
 _FIXED = ("axes", "layout", "normalize", "calibrate", "seed", "edges", "block_fraction", "count")
 
@@ -270,12 +270,12 @@ class DropBlock(mx.gluon.HybridBlock):
 
     def _on_array(self, x: Any) -> Any:
         record = self._record
-
-        def call() -> Any:
-            return operators.on_arrays("GPUDropblock", [x], operators.layer_attributes(record))
-
-        modes = mx.autograd.is_training(), mx.autograd.is_recording()
-        return calls.run(call, [record], x.ctx, lambda: [x], *modes)
+        if idling.skips_call(record, x):
+            return registry.invoke("_copy", [x], {})  # The caller may write into the result.
+        calls.announce([record], x.ctx, mx.autograd.is_training(), mx.autograd.is_recording())
+        y = operators.on_layer(record, x)
+        record.accepted_input = idling.describe_input(record, x)
+        return y
 
     def __copy__(self) -> DropBlock:
         twin = object.__new__(type(self))

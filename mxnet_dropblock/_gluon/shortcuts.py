@@ -6,6 +6,7 @@ from typing import Any, Iterable
 
 import mxnet as mx
 
+from . import idling
 from .splicing import Splice, innermost_method, own_code
 
 KEY = "shortcut_dropblock"
@@ -40,9 +41,9 @@ class OnInput(Splice):
         return {self._method: self._run}
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        if self.is_undone:
-            return self._original(self._method)(*args, **kwargs)
         unit, at = self.block, self._position + (self._method == "hybrid_forward")
+        if self.is_undone or idling.skips_layer(self.layer, args[at]):
+            return self._original(self._method)(*args, **kwargs)
         dropped = self.layer(args[at])
         stand_ins = {
             name: _Undropped(vars(unit)[name], dropped, args[at]) for name in self._readers
@@ -81,7 +82,9 @@ class OnAddend(Splice):
             if not isinstance(other, (mx.nd.NDArray, mx.sym.Symbol)):
                 return kind.__add__(own, other)
             own.__class__ = kind
-            return self.layer(other) + own if is_reflected else own + self.layer(other)
+            if not idling.skips_layer(self.layer, other):
+                other = self.layer(other)
+            return other + own if is_reflected else own + other
 
         # Python asks an operand of a subclass first, on whichever side it stands.
         methods = {"__slots__": (), "__add__": add, "__radd__": lambda a, b: add(a, b, True)}

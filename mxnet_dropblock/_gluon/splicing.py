@@ -13,6 +13,8 @@ from typing import Any, Callable
 import mxnet as mx
 from mxnet.gluon import Block, HybridBlock
 
+from . import idling
+
 KEY = "dropblock"  # the layer's attribute, and the last part of its path
 _SPLICE = "_dropblock_splice"
 TRACED = "_dropblock_traced_code"  # while a block is traced: its methods, made fit for symbols
@@ -86,6 +88,8 @@ class Splice:
             return x
         if isinstance(x, mx.sym.Symbol):  # the block may only be inferring its shapes
             return self.layer.forward(x)
+        if idling.skips_layer(self.layer, x):
+            return x
         if self.block._forward_hooks and self.layer._forward_hooks:
             return self._run_with_late_hooks(x)
         return self.layer(x)

@@ -53,6 +53,11 @@ class Node:
         """None unless its operator is one of this package's."""
         return SCHEMAS.get(self.operator)
 
+    @property
+    def has_one_output(self) -> bool:
+        """Whether it is one of this package's, and shows neither its mask nor its state."""
+        return bool(self.schema and len(self.schema.visible_outputs(self.attrs)) == 1)
+
     def argument(self, name: str) -> Any:
         return self.schema.value(self.attrs, name) if self.schema else None
 

@@ -133,6 +133,7 @@ class Record:
         self.recipe: str | None = None  # the one that chose its place
         self.is_fused = False  # whether fuse_dropblock was called on it
         self.is_assigned = False  # whether it may differ from the node that it was made for
+        self.accepted_input: Any = None  # that of its last eager call; see _gluon/idling.py
         with lock:
             _living[self.number] = self
 
@@ -163,6 +164,14 @@ class Record:
     def is_counted(self) -> bool:
         """Whether it drops a fixed number of blocks, and so has no rate."""
         return "count" in self.options
+
+    def drops(self, is_training: bool) -> bool:
+        """Whether a call that is made now, in this mode, may drop anything."""
+        settings = self.settings
+        if not is_training and settings.mode != "always":
+            return False
+        share = settings.share.value if settings.share else 1
+        return bool(settings.applied_p and share) or self.is_counted
 
     def last_shape(self) -> tuple[int, ...]:
         """That of the last call's data, or () before the first. Waits for pending calls."""

@@ -10,7 +10,7 @@ from typing import Any
 import mxnet as mx
 
 from .._graph.records import Record
-from .._portable import operators as portable
+from .._portable import eager, functions
 from .._runtime import checks, registry, symbols
 from .._runtime.library import WHY_PORTABLE, warn
 from .._runtime.schemas import DROPBLOCK, PUBLIC
@@ -31,7 +31,9 @@ _LAYER_ARGUMENTS = [
     "count",
 ]
 
-on_arrays = portable.on_arrays if WHY_PORTABLE else registry.invoke
+_NEEDLESS_IN_A_CALL = {(name, each.default) for name, each in DROPBLOCK.arguments.items()}
+
+on_arrays = eager.on_arrays if WHY_PORTABLE else registry.invoke
 
 
 def on_symbols(operator: str, inputs: dict[str, Any], attributes: dict[str, Any], name: str) -> Any:
@@ -78,6 +80,16 @@ def layer_attributes(record: Record) -> dict[str, Any]:
     return {name: str(value) for name, value in attributes.items() if value is not None}
 
 
+def on_layer(record: Record, x: Any) -> Any:
+    """Calls the operator for a layer, on an array.
+
+    MXNet copies each attribute many times in a call, so this leaves out those with their default.
+    """
+    attributes = dict(layer_attributes(record).items() - _NEEDLESS_IN_A_CALL)
+    del attributes["__revision__"]  # It matters only beside an input for the rate.
+    return on_arrays("GPUDropblock", [x], attributes)
+
+
 def warn_of_none(**arguments: Any) -> None:
     """None means the operator's default, but for these it reads like "none at all"."""
     for name, argument in DROPBLOCK.arguments.items():
@@ -107,7 +119,7 @@ def block_attribute(block_size: Any, block_fraction: Any) -> dict[str, Any]:
 def publish() -> None:
     for F in (mx.nd, mx.sym):
         for name in PUBLIC:
-            function = (portable if WHY_PORTABLE else registry).function(F, name)
+            function = (functions if WHY_PORTABLE else registry).function(F, name)
             setattr(F, name, function)
             setattr(F.op, name, function)
 

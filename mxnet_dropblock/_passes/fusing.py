@@ -51,9 +51,10 @@ def _is_wanted(record: records.Record | None) -> bool:
 def _can_fuse(node: Node) -> bool:
     if not node.schema or not node.schema.can_be_layer or (WHY_PORTABLE and not node.is_portable):
         return False
-    is_simple = len(node.schema.visible_outputs(node.attrs)) == 1
     has_usual_inputs = node.argument("auxiliary_rate") and not node.argument("use_counter")
-    return is_simple and has_usual_inputs and (MARK in node.attrs or _is_wanted(node.record))
+    return (
+        node.has_one_output and has_usual_inputs and (MARK in node.attrs or _is_wanted(node.record))
+    )
 
 
 def _treatment_of_nan(pattern: Pattern) -> dict[str, str]:

@@ -62,6 +62,20 @@ def for_prediction(symbol: Any) -> Any:
     return graph.to_symbol()
 
 
+def without_layers(symbol: Any) -> Any | None:
+    """Returns the graph as it is while no layer drops, with the same inputs and outputs.
+
+    Returns None if a layer has an input beside its data, such as its rate, or shows its mask.
+    """
+    graph = Graph.of(symbol)
+    layers = dict.fromkeys(node for node in graph.dropblock_nodes() if node.record)
+    for node in layers:
+        if len(node.named_inputs()) > 1 or not node.has_one_output:
+            return None
+    strip(graph, layers.__contains__)
+    return graph.to_symbol()
+
+
 def strip_all(graph: Graph) -> None:
     strip(graph, _is_identity)
     left = [node.name for node in _our_nodes(graph)]

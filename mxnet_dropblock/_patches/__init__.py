@@ -18,7 +18,7 @@ from mxnet.module import BaseModule, Module
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
 from .._runtime.library import WHY_PORTABLE
-from . import migrating, noting, onnx, quantizing, running, saving, training
+from . import cached, migrating, noting, onnx, quantizing, running, saving, training
 
 Symbol, KVStore = mx.sym.Symbol, mx.kv.KVStore
 
@@ -35,10 +35,10 @@ PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
      "the graph that a net loads follows that net's own layers"),
     (HybridBlock, "__reduce_ex__", saving.pickle_block,
      "the graph of a copied net follows the copied layers"),
-    (mx.nd, "CachedOp", running.CachedOp,
-     "the graph that runs is fused, and schedules hear of each call"),
+    (mx.nd, "CachedOp", cached.CachedOp,
+     "the graph that runs is fused, or plain while nothing drops, and schedules hear of each call"),
     (Symbol, "bind simple_bind", running.bind,
-     "the same for an executor"),
+     "an executor's graph is fused, and schedules hear of each call"),
     (mx.random, "seed", running.seed,
      "it governs the masks of new threads"),
     (Block, "__setattr__", running.assign_attribute,
@@ -84,6 +84,8 @@ if WHY_PORTABLE:
     PATCHES += [
         (mx.library, "load", running.load_library,
          "on the portable path, the operators outlive the loading of another library"),
+        (mx.autograd, "get_symbol", running.get_symbol,
+         "on the portable path, a recorded graph does not keep the mode that it was recorded in"),
     ]
 
 # These are no wrappers of the kind above. A row holds what changes, when, where, and its use.

@@ -12,36 +12,10 @@ from .._gluon import calls, splicing
 from .._graph import records
 from .._ops import operators
 from .._passes import fusing
+from .._portable.form import without_eager_nodes
 from .._portable.sources import Sources
 from .._runtime import symbols, threads
 from . import migrating
-
-
-class CachedOp(mx.nd.CachedOp):
-    """MXNet's, on the fused graph. A subclass, as a Cython build's class cannot be changed."""
-
-    __slots__ = ("_records", "_sources")
-
-    def __init__(self, sym: Any, flags: Any = ()) -> None:
-        to_run = fusing.to_run(sym)
-        if to_run is not sym:
-            # Inlining would hand the private nodes to autograd.get_symbol.
-            flags = list({**dict(flags), "inline_limit": 0}.items())
-        super().__init__(to_run, flags)
-        self._records = records.followed_by(sym) if records.exist() else []
-        self._sources = Sources(sym)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not (self._records and args):
-            return super().__call__(*args, **kwargs)
-        return calls.run(
-            functools.partial(super().__call__, *args, **kwargs),
-            self._records,
-            args[0].ctx,
-            lambda: self._sources.among(zip(self._sources.input_names, args)),
-            mx.autograd.is_training(),
-            mx.autograd.is_recording(),
-        )
 
 
 class Executor(mx.executor.Executor):
@@ -57,13 +31,11 @@ class Executor(mx.executor.Executor):
         return executor
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> Any:
-        return calls.run(
+        is_recorded = any(each is not None for each in self.grad_arrays or ())
+        return calls.run_graph(
             functools.partial(super().forward, is_train, **kwargs),
-            self.followed,
-            self._ctx,
+            calls.announce(self.followed, self._ctx, bool(is_train), is_recorded),
             lambda: self._sources.among([*self.arg_dict.items(), *self.aux_dict.items()]),
-            bool(is_train),
-            any(each is not None for each in self.grad_arrays or ()),
         )
 
     def reshape(self, *args: Any, **kwargs: Any) -> Any:
@@ -107,3 +79,7 @@ def load_library(original: Any, /, *args: Any, **kwargs: Any) -> None:
     """Loading any library puts the registry's functions in place of the portable ones."""
     original(*args, **kwargs)
     operators.publish()
+
+
+def get_symbol(original: Any, /, x: Any) -> Any:
+    return without_eager_nodes(original(x))

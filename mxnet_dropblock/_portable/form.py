@@ -8,6 +8,7 @@ import mxnet as mx
 
 from .._graph.graph import Graph, Node, Output
 from .._runtime.schemas import SCHEMAS
+from . import eager
 from . import operators as portable
 
 
@@ -45,6 +46,17 @@ def make_portable(node: Node) -> None:
 def make_all_portable(graph: Graph) -> None:
     for node in [node for _, node in graph.walk() if node.op in SCHEMAS]:
         make_portable(node)
+
+
+def without_eager_nodes(symbol: Any) -> Any:
+    """Returns a recorded graph with its eager calls in the portable form, which learns the mode."""
+    graph = Graph.of(symbol)
+    calls = [node for node in graph.nodes() if node.op.startswith(eager.PREFIX)]
+    for node in calls:
+        node.op = node.op[len(eager.PREFIX) :]
+        del node.attrs[eager.TRAINING]
+        make_portable(node)
+    return graph.to_symbol() if calls else symbol
 
 
 def portable_symbol(symbol: Any) -> Any:

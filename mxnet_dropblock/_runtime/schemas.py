@@ -69,11 +69,15 @@ class Schema:
         return self._present(self._outputs, attributes)
 
     def visible_outputs(self, attributes: Attributes) -> list[Port]:
-        shows_state = self.value(attributes, "output_state")
+        shows_state = self._is_set(attributes, "output_state")
         return [each for each in self.outputs(attributes) if each.role != "state" or shows_state]
 
     def _present(self, ports: list[Port], attributes: Attributes) -> list[Port]:
-        return [each for each in ports if not each.flag or self.value(attributes, each.flag)]
+        return [each for each in ports if not each.flag or self._is_set(attributes, each.flag)]
+
+    def _is_set(self, attributes: Attributes, flag: str) -> bool:
+        """Every flag of a port is off by default, so most calls have nothing to parse."""
+        return flag in attributes and bool(self.value(attributes, flag))
 
 
 SCHEMAS = {each[0]: Schema(each) for each in json.loads(native.DropblockSchemas(), strict=False)}

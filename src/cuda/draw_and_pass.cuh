@@ -82,7 +82,9 @@ inline void DrawThenFusedForward(const MaskParams& mask, const MaskState& state,
   const Geometry geometry = MakeGeometry(mask.tensor, mask.sample_offset);
   const RasterizeJob job = MakeJob(mask, geometry, state, state.mask, gpu, workspace);
   const uint32_t parts = CeilDiv<uint32_t>(state.cells * SizeOf(pass.dtype), kPartBytes);
-  const uint32_t passing = Min(parts, gpu.multiprocessors * kResidentTiles);
+  // The host's kResidentTiles knows nothing of the card, and Turing holds fewer thread blocks.
+  const uint32_t resident = Min<uint32_t>(kResidentTiles, gpu.threads / kRasterizeThreads);
+  const uint32_t passing = Min(parts, gpu.multiprocessors * resident);
   void (*const kernels[])(RasterizeJob, FusedForwardParams, Handover*) = {
       DrawAndPass<Blocks::kFlat>, DrawAndPass<Blocks::kNested>, DrawAndPass<Blocks::kCut>};
   launcher.Launch(kernels[int(job.KindOfBlocks())], job.tiles + passing, kRasterizeThreads,

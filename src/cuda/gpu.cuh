@@ -17,6 +17,7 @@ __global__ void Probe() {}
 struct Gpu {
   int device = -1;
   int multiprocessors;
+  int threads;         // that a multiprocessor holds at once
   int shared_bytes;    // of a multiprocessor
   int reserved_bytes;  // of those, what the driver takes for each thread block
   bool can_overlap;
@@ -32,6 +33,7 @@ inline const Gpu& CurrentGpu() {
       Check(cudaDeviceGetAttribute(value, attribute, gpu.device));
     };
     ask(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount);
+    ask(&gpu.threads, cudaDevAttrMaxThreadsPerMultiProcessor);
     ask(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
     ask(&gpu.reserved_bytes, cudaDevAttrReservedSharedMemoryPerBlock);
     // The code in use decides, not the card: Hopper may be running PTX for an older one.

@@ -1,7 +1,6 @@
 #include "ops/drawer.h"
 
 #include "ops/calls.h"
-#include "ops/records.h"
 
 namespace dropblock::ops {
 namespace {
@@ -78,7 +77,8 @@ std::optional<MaskParams> MaskDrawer::ParamsFromAttributes(const Call& call) con
 }
 
 std::optional<MaskParams> MaskDrawer::ParamsFromRecord(const Call& call, RecordView& view) const {
-  const RecordView::Values values = view.Read();
+  const RecordView::Values values =
+      call.attributes_are_current ? RecordView::Values{OwnSettings(), {}} : view.Read();
   const Sizes& data = call.inputs[data_].sizes;
   record_->SeeShape(data);
   if (!values.always && !call.training) return {};
@@ -119,10 +119,14 @@ MaskParams MaskDrawer::ParamsOf(const MaskOptions& options, bool always, const C
   return params;
 }
 
+Settings MaskDrawer::OwnSettings() const {
+  return {options_.rate.Value(), revision_, always_, options_.block};
+}
+
 // A seeded sequence needs its count, also where the Python package has given the node no record.
 std::shared_ptr<Record> MaskDrawer::OwnRecord() const {
   const auto record = std::make_shared<Record>();
-  record->Assign({options_.rate.Value(), revision_, always_, options_.block}, nullptr);
+  record->Assign(OwnSettings(), nullptr);
   record->SetProgress({*first_call_, {}, {}, {}, true});
   return record;
 }

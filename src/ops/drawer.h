@@ -3,6 +3,7 @@
 
 #include "ops/arguments.h"
 #include "ops/options.h"
+#include "ops/records.h"
 
 namespace dropblock::ops {
 
@@ -37,6 +38,7 @@ class MaskDrawer {
   std::optional<MaskParams> ParamsFromAttributes(const Call& call) const;
   std::optional<MaskParams> ParamsFromRecord(const Call& call, RecordView& view) const;
   MaskParams ParamsOf(const MaskOptions& options, bool always, const Call& call) const;
+  Settings OwnSettings() const;
   std::shared_ptr<Record> OwnRecord() const;
 
   const uint32_t data_;

@@ -26,6 +26,8 @@ struct Array {
 
 struct Call {
   bool training;  // true with `gpu_noise`, where it may be
+  // Whether the attributes hold a layer's values for this very call, and so override its record.
+  bool attributes_are_current;
   bool on_gpu;
   uint32_t device;  // its number
   void* stream;

@@ -3,6 +3,7 @@
 import copy
 
 from mxnet_dropblock import DropBlock
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
 import numpy as np
@@ -60,7 +61,9 @@ def test_the_layer_is_the_operator(ctx, hybridize, p, normalize):
     )
     outputs = []
     layer = hybridize(DropBlock(p, **options))
-    for function in (layer, lambda x: mx.nd.GPUDropblock(x, p, **options)):
+    operator = nn.HybridLambda(lambda F, x: F.GPUDropblock(x, p, **options))
+    # On the portable path, a graph takes its random numbers in another way than an eager call does.
+    for function in (layer, hybridize(operator) if WHY_PORTABLE else operator):
         mx.random.seed(3)
         outputs.append(differentiate(function, DATA)[0])
     assert_same_bits(*outputs)

@@ -61,8 +61,11 @@ def test_every_kernel(every_strategy, dtype, shape, options, f):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("ctx", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
-def test_the_pass_on_a_gpu_waits_for_the_whole_mask(ctx, dtype, shape, options):
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "every_strategy", [("gpu", "auto"), ("gpu", "small-tiles")], ids="-".join, indirect=True
+)
+def test_the_pass_on_a_gpu_waits_for_the_whole_mask(every_strategy, dtype, shape, options):
     def form(d, e, a, b):
         return [d(relu(a)) + e(b)]
 

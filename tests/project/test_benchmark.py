@@ -75,6 +75,17 @@ def test_a_run_at_default_settings_gives_the_mean_and_range_of_copies(ctx, tmp_p
     assert cell in (tmp_path / f"speed-steps-{device}.md").read_text("utf-8")
 
 
+def test_a_run_of_the_ways_of_calling_writes_its_paths_table(tmp_path):
+    run_python(
+        *(ROOT / "benchmarks/speed/calls.py", "--device", "cpu", "--output", tmp_path),
+        *("--only", "operator"),
+    )
+    ((path, results),) = json.loads((tmp_path / "speed-calls-cpu.json").read_text()).items()
+    ratio = results["rows"][0]["states"]["training, ceiling"]["ratio"]
+    page = (tmp_path / "speed-calls-cpu.md").read_text("utf-8")
+    assert f"## The {path}" in page and f"| eager |  | {ratio:.2f} |" in page
+
+
 @pytest.mark.one_path
 @pytest.mark.parametrize("ratio", [0.8, 1.0, 1.02])
 def test_a_ratio_is_found_through_drift_and_stalls(timing, ratio):

@@ -27,6 +27,18 @@ const Sizes kNoiseShape{4, 4, 4};
 
 std::atomic<int (*)()> current_cpu{[] { return 0; }};
 
+// How a registered operator learns whether it is training.
+enum class Form {
+  kPlaceholder,  // It does not. The full registration takes its place, or else it refuses to run.
+  kWithNoise,    // From its last input. This is the form for graphs.
+  kEager,        // From an attribute, as Python knows the mode of a call outside a graph.
+};
+
+bool IsTraining(const Dictionary& attributes) {
+  const auto found = attributes.find("__training__");
+  return found != attributes.end() && found->second == "True";
+}
+
 // lib_api has no way to order a change among the calls, so the package waits for them first.
 template <Wait kWait>
 struct DrainedQueue : CallQueue {
@@ -36,7 +48,10 @@ struct DrainedQueue : CallQueue {
 
 // A private operator is only in graphs that the package makes and runs, so it notes their calls,
 // except on MXNet's own threads. A public one may be run in ways that it never sees.
-std::shared_ptr<CallQueue> QueueFor(const Schema& schema) {
+// No change has to wait for an eager call, whose attributes hold its layer's values.
+std::shared_ptr<CallQueue> QueueFor(const Schema& schema, Form form) {
+  static const auto& eager = *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForNothing>);
+  if (form == Form::kEager) return eager;
   static const auto& noted =
       *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForNotedCalls>);
   static const auto& unseen =
@@ -62,6 +77,12 @@ Call CallOf(const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& ou
   return call;
 }
 
+void AddGeneratorOf(const OpResource& resource, bool on_gpu, MaskParams* params) {
+  void* states =
+      on_gpu ? static_cast<void*>(resource.get_gpu_rand_states()) : resource.get_cpu_rand_states();
+  AddGenerator(states, on_gpu, params);
+}
+
 void ReadNoise(const MXTensor& tensor, const OpResource& resource, Call* call) {
   const auto* noise = static_cast<const float*>(tensor.data_ptr);
   call->gpu_noise = call->on_gpu ? noise : nullptr;
@@ -72,9 +93,7 @@ void ReadNoise(const MXTensor& tensor, const OpResource& resource, Call* call) {
   // Outside training the noise holds no random bits, but a layer in 'always' mode needs some.
   call->add_randomness = [&resource, call](MaskParams* params) {
     if (call->on_gpu ? !params->noise.always : call->training) return;
-    void* states = call->on_gpu ? static_cast<void*>(resource.get_gpu_rand_states())
-                                : resource.get_cpu_rand_states();
-    AddGenerator(states, call->on_gpu, params);
+    AddGeneratorOf(resource, call->on_gpu, params);
   };
 }
 
@@ -90,17 +109,27 @@ void RefuseMirroredCounter(const Dictionary& attributes) {
   }
 }
 
-void RunForward(const Operator& op, const std::shared_ptr<RecordView>* views, uint64_t salt,
+// `training` is read only in the eager form.
+void RunForward(const Operator& op, Form form, bool training,
+                const std::shared_ptr<RecordView>* views, uint64_t salt,
                 const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
                 const OpResource& resource) {
   Call call = CallOf(inputs, outputs, resource);
   call.views = views;
-  ReadNoise(inputs.back(), resource, &call);
+  if (form == Form::kEager) {
+    call.training = training;
+    call.attributes_are_current = true;
+    call.add_randomness = [&resource, on_gpu = call.on_gpu](MaskParams* params) {
+      AddGeneratorOf(resource, on_gpu, params);
+    };
+  } else {
+    ReadNoise(inputs.back(), resource, &call);
+  }
   call.entropy += salt;
   op.Run(call);
 }
 
-// `given` holds the outputs' gradients, then the inputs with the noise, and then the outputs.
+// `given` holds the outputs' gradients, then the inputs with any noise, and then the outputs.
 void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
                  std::vector<MXTensor>& gradients, const OpResource& resource) {
   const size_t first_input = op.outputs.size(), first_output = first_input + gradients.size();
@@ -123,8 +152,10 @@ void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
 }
 
 // lib_api's callbacks carry no context, so each of kSchemas needs its own.
-template <size_t kIndex, int kNoiseInputs>
+template <size_t kIndex, Form kForm>
 struct Callbacks {
+  static constexpr int kNoiseInputs = kForm == Form::kWithNoise;
+
   static const Schema& TheSchema() { return kSchemas[kIndex](); }
 
   // Errors are thrown: those that lib_api collects are never cleared.
@@ -154,13 +185,13 @@ struct Callbacks {
     });
   }
 
-  static void RequireNoise(const Operator& op, size_t inputs) {
-    if (kNoiseInputs == 0) {
+  static void RequireInputs(const Operator& op, size_t inputs) {
+    if (kForm == Form::kPlaceholder) {
       Refuse(
           "this graph needs the full registration, which is off here. Convert it with "
           "mxnet_dropblock.portable_symbol(mx.sym.load(file)).save(file)");
     }
-    RequireInputCount(op.inputs.size() + 1, inputs);
+    RequireInputCount(op.inputs.size() + kNoiseInputs, inputs);
   }
 
   static MXReturnValue Count(const Dictionary& attributes, int* inputs, int* outputs) {
@@ -169,7 +200,9 @@ struct Callbacks {
       *outputs = node.outputs.size();
     };
     // This is MXNet's first question about a node, and so the time to refuse a user's attributes.
-    return TheSchema().IsPublic() ? With(attributes, count) : WithSignature(attributes, count);
+    // An eager call infers its shapes at once, which refuses them as promptly.
+    const bool refuses = TheSchema().IsPublic() && kForm != Form::kEager;
+    return refuses ? With(attributes, count) : WithSignature(attributes, count);
   }
 
   static MXReturnValue ListAuxiliary(const Dictionary& attributes, std::vector<int>* indices) {
@@ -181,8 +214,8 @@ struct Callbacks {
   static MXReturnValue InferTypes(const Dictionary& attributes, std::vector<int>* inputs,
                                   std::vector<int>* outputs) {
     return With(attributes, [&](const Operator& op) {
-      RequireNoise(op, inputs->size());
-      Unify("noise", inputs->back(), int(DType::kFloat32));
+      RequireInputs(op, inputs->size());
+      if (kNoiseInputs) Unify("noise", inputs->back(), int(DType::kFloat32));
       outputs->assign(outputs->size(), kUnknownType);
       op.InferTypes(*inputs, *outputs);
     });
@@ -191,13 +224,13 @@ struct Callbacks {
   static MXReturnValue InferShapes(const Dictionary& attributes, Dimensions* inputs,
                                    Dimensions* outputs) {
     return With(attributes, [&](const Operator& op) {
-      RequireNoise(op, inputs->size());
-      RefuseMirroredCounter(attributes);
+      RequireInputs(op, inputs->size());
+      if (kNoiseInputs) RefuseMirroredCounter(attributes);
       std::vector<Shape> in(inputs->size()), out(outputs->size());
       for (size_t i = 0; i < in.size(); ++i) {
         for (int size : (*inputs)[i]) (in[i] = in[i].value_or(Sizes{}))->push_back(size);
       }
-      Unify("noise", in.back(), kNoiseShape);
+      if (kNoiseInputs) Unify("noise", in.back(), kNoiseShape);
       // lib_api cannot say that a shape is known only in part.
       if (!op.InferShapes(in, out)) return;
       for (size_t i = 0; i < in.size(); ++i) {
@@ -210,7 +243,7 @@ struct Callbacks {
   static MXReturnValue Forward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
                                std::vector<MXTensor>* outputs, const OpResource& resource) {
     return With(attributes, [&](const Operator& op) {
-      RunForward(op, nullptr, 0, *inputs, *outputs, resource);
+      RunForward(op, kForm, IsTraining(attributes), nullptr, 0, *inputs, *outputs, resource);
     });
   }
 
@@ -223,18 +256,20 @@ struct Callbacks {
   class NodeState : public CustomStatefulOp {
    public:
     NodeState(const Dictionary* attributes, const MXContext* context)
-        : op_(ParseNode(*attributes)) {
+        : op_(ParseNode(*attributes)), training_(IsTraining(*attributes)) {
       const auto records = op_->Follows();
       const bool gpu = context->dev_type == "gpu";
       const bool asks =
           !gpu && std::count(records.begin(), records.end(), nullptr) < int(records.size());
-      auto queue = QueueFor(TheSchema());
+      auto queue = QueueFor(TheSchema(), kForm);
       views_ = ViewsFor(*op_, KeyOf(gpu, asks ? current_cpu.load()() : context->dev_id), queue);
     }
 
     MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs,
                           const OpResource& resource) override {
-      return Named([&] { RunForward(*op_, views_.data(), salt_, *inputs, *outputs, resource); });
+      return Named([&] {
+        RunForward(*op_, kForm, training_, views_.data(), salt_, *inputs, *outputs, resource);
+      });
     }
 
     MXReturnValue Backward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* gradients,
@@ -244,6 +279,7 @@ struct Callbacks {
 
    private:
     const std::shared_ptr<const Operator> op_;
+    const bool training_;
     std::vector<std::shared_ptr<RecordView>> views_;
     const uint64_t salt_ = ThisThread().salt;
   };
@@ -255,12 +291,12 @@ struct Callbacks {
 
   static void Register(const std::string& prefix) {
     // lib_api itself registers a backward operator's own name, as its forward operator's twin.
-    if (!kNoiseInputs && TheSchema().is_backward) return;
+    if (kForm == Form::kPlaceholder && TheSchema().is_backward) return;
     static const std::string name = prefix + TheSchema().name;
     CustomOp& op = Registry<CustomOp>::get()->add(name.c_str());
     op.setParseAttrs(Count).setInferType(InferTypes).setInferShape(InferShapes);
     op.setMutateInputs(ListAuxiliary);
-    if (kNoiseInputs && TheSchema().can_be_layer) {
+    if (kForm != Form::kPlaceholder && TheSchema().can_be_layer) {
       op.setCreateOpState(CreateState, "cpu").setCreateOpState(CreateState, "gpu");
       return;
     }
@@ -271,18 +307,21 @@ struct Callbacks {
   }
 };
 
-template <int kNoiseInputs, size_t... kIndices>
+template <Form kForm, size_t... kIndices>
 void RegisterAll(const std::string& prefix, std::index_sequence<kIndices...>) {
-  (Callbacks<kIndices, kNoiseInputs>::Register(prefix), ...);
+  (Callbacks<kIndices, kForm>::Register(prefix), ...);
 }
 
 }  // namespace
 
 void RegisterPortableOperators() {
-  RegisterAll<1>("_portable_", std::make_index_sequence<kSchemas.size()>());
+  RegisterAll<Form::kWithNoise>("_portable_", std::make_index_sequence<kSchemas.size()>());
+  RegisterAll<Form::kEager>("_eager_", std::make_index_sequence<kSchemas.size()>());
 }
 
-void RegisterPlaceholders() { RegisterAll<0>("", std::make_index_sequence<kSchemas.size()>()); }
+void RegisterPlaceholders() {
+  RegisterAll<Form::kPlaceholder>("", std::make_index_sequence<kSchemas.size()>());
+}
 
 void SetCurrentCpuGetter(int (*current)()) { current_cpu = current; }
 

@@ -1,0 +1,195 @@
+"""Time every way of calling DropBlock, on inputs so small that the host's work is what counts.
+
+A GPU's step waits for the host too, so these are the costs that a user would see there at worst.
+Each run times one path. Run it again with MXNET_DROPBLOCK_PORTABLE=1 to fill in the other.
+"""
+
+from __future__ import annotations
+
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import command
+
+# isort: split
+import json
+import time
+from typing import Any, Callable, NamedTuple
+
+from mxnet_dropblock import AdaptiveSchedule, DropBlock, add_dropblock, insert_dropblock
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon
+from steps import steer_to
+from tqdm import tqdm
+from trunks import TRUNKS
+
+from report import table
+from workloads import label
+
+INTRODUCTION = """# Every way of calling it
+
+Each figure is the processor time of a call, over that of the plain net. For the operator and a lone
+layer it is over Dropout's. `make bench-calls` writes this page; see the
+[method](method.md#the-ways-of-calling).
+
+"""
+ROUNDS, TURN_SECONDS = 31, 0.02
+FLAGS = {"eager": None, "hybridized": {}, "static_alloc": {"static_alloc": True}}
+PATHS = "full registration", "portable path"
+# Whether the call trains, and whether the net has trained with its rate at the ceiling.
+STATES = {
+    "training, rate 0": (True, False),
+    "training, ceiling": (True, True),
+    "prediction": (False, False),
+    "prediction after dropping": (False, True),
+}
+NETS = [
+    ("CIFAR ResNet-20", (2, 3, 16, 16)),
+    ("CIFAR ResNet-20", (32, 3, 32, 32)),
+    ("MobileNet v2", (2, 3, 64, 64)),
+]
+Call = Callable[[], object]
+
+
+class Work(NamedTuple):
+    label: str
+    shape: tuple[int, ...]
+    group: str  # the interface
+    dtype: str = "float32"
+
+
+def all_calls(device: str, shrink: int) -> list[Work]:
+    small = 2, 4, 8, 8
+    works = [Work("the operator", small, "eager"), *(Work("a layer", small, way) for way in FLAGS)]
+    for name, (batch, *sizes) in NETS:
+        works += [Work(name, (max(batch // shrink, 1), *sizes), way) for way in (*FLAGS, "Module")]
+    return works
+
+
+def calls_of_block(block: Any, x: Any, interface: str) -> tuple[Call, Call]:
+    """Returns a call that predicts, and one that trains."""
+    x = x.copy()
+    x.attach_grad()
+    block.initialize()
+    if FLAGS[interface] is not None:
+        block.hybridize(**FLAGS[interface])
+
+    def train() -> None:
+        with autograd.record():
+            y = block(x)
+        y.backward()
+
+    return lambda: block(x), train
+
+
+def calls_of_module(symbol: Any, x: Any) -> tuple[Call, Call]:
+    module = mx.mod.Module(symbol, label_names=[], context=x.ctx)
+    module.bind([("data", x.shape)])
+    module.init_params()
+    batch, head = mx.io.DataBatch([x]), mx.nd.ones(symbol.infer_shape(data=x.shape)[1][0])
+
+    def train() -> None:
+        module.forward(batch, is_train=True)
+        module.backward([head])
+
+    return lambda: module.forward(batch, is_train=False), train
+
+
+def call_of_net(work: Work, x: Any, state: str, has_layers: bool) -> Call:
+    net, schedule = TRUNKS[work.label](), AdaptiveSchedule(reference=1)
+    if work.group == "Module":
+        symbol = net(mx.sym.var("data"))
+        calls = calls_of_module(
+            insert_dropblock(symbol, schedule=schedule) if has_layers else symbol, x
+        )
+    else:
+        if has_layers:
+            add_dropblock(net, schedule=schedule)
+        calls = calls_of_block(net, x, work.group)
+    trains, has_dropped = STATES[state]
+    if has_dropped:
+        calls[1]()
+        if has_layers:
+            steer_to(schedule, 1)
+        calls[1]()
+    return calls[trains]
+
+
+def pairs(work: Work) -> dict[str, list[Call]]:
+    """Returns the baseline's call and ours, for each state that the work has."""
+    x = mx.nd.array(np.random.default_rng(0).standard_normal(work.shape))
+    if work.label == "the operator":
+        calls = [
+            lambda: mx.nd.Dropout(x, 0.1, "always"),
+            lambda: mx.nd.GPUDropblock(x, 0.1, 3, "always"),
+        ]
+        return {"training, ceiling": calls}
+    if work.label == "a layer":
+        return {
+            state: [
+                calls_of_block(layer, x, work.group)[STATES[state][0]]
+                for layer in (gluon.nn.Dropout(0.1), DropBlock(0.1, 3))
+            ]
+            for state in ("training, ceiling", "prediction")
+        }
+    return {
+        state: [call_of_net(work, x, state, each) for each in (False, True)] for state in STATES
+    }
+
+
+def processor_seconds(call: Call, count: int) -> float:
+    """Returns the time that all the process's threads spend on one call."""
+    mx.nd.waitall()
+    start = time.process_time()
+    for _ in range(count):
+        call()
+    mx.nd.waitall()
+    return (time.process_time() - start) / count
+
+
+def measure(calls: list[Call]) -> dict[str, float]:
+    count = max(int(TURN_SECONDS / min(processor_seconds(call, 2) for call in 2 * calls)), 1)
+    # The order changes from round to round, so that neither call always follows the other.
+    orders = [1, -1] * ROUNDS
+    times = [[processor_seconds(c, count) for c in calls[::by]][::by] for by in orders[:ROUNDS]]
+    baseline, ours = np.array(times).T
+    return {
+        "baseline_us": round(1e6 * np.median(baseline)),
+        "ratio": np.median(ours / baseline).round(3),
+    }
+
+
+def page(paths: dict[str, Any]) -> str:
+    text = INTRODUCTION
+    for path in filter(paths.__contains__, PATHS):
+        lines = [
+            [f"{row['label']}, {label(row['shape'])}", row["group"]]
+            + [row["states"].get(state, {}).get("ratio", "") for state in STATES]
+            for row in paths[path]["rows"]
+        ]
+        caption = f"{paths[path]['hardware']}."
+        text += table(f"The {path}", caption, ["what is called", "how", *STATES], lines)
+    return text.rstrip() + "\n"
+
+
+def main() -> None:
+    args, chosen = command.parse_arguments(__doc__, all_calls)
+    file = args.output / f"speed-calls-{args.device}.json"
+    paths = json.loads(file.read_text()) if file.exists() else {}
+    with mx.Context(args.device):
+        rows = [
+            {**work._asdict(), "states": {state: measure(c) for state, c in pairs(work).items()}}
+            for work in tqdm(chosen, disable=None)
+        ]
+    paths[PATHS[bool(WHY_PORTABLE)]] = command.results_of(args.device, rows)
+    file.write_text(json.dumps(paths) + "\n")
+    file.with_suffix(".md").write_text(page(paths), encoding="utf-8")
+    print(page(paths))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""The cached operator that runs a hybridized net."""
+
+from __future__ import annotations
+
+import functools
+import json
+from typing import Any, Callable
+
+import mxnet as mx
+
+from .._gluon import calls
+from .._graph import records
+from .._passes import fusing, stripping
+from .._portable.sources import Sources
+from .._runtime import threads
+
+_MxnetCachedOp = mx.nd.CachedOp
+
+
+class _PlainGraph:
+    """Runs a graph without its layers, for the calls in which none of them drops anything.
+
+    The layers also check their inputs, and note their maps for `describe_dropblock`. So the first
+    call on each context has the layers, and so does each call with a new size of image.
+
+    Under ``static_alloc`` a graph keeps its memory, and two graphs would keep twice as much. There
+    the plain graph serves only until the graph with the layers has to take over.
+    """
+
+    def __init__(self, symbol: Any, with_layers: Any, flags: dict[str, Any]) -> None:
+        self._symbol, self._with_layers, self._flags = symbol, with_layers, list(flags.items())
+        self._is_static = str(flags.get("static_alloc")).lower() in ("true", "1")
+        self.is_in_use = True
+        # Gluon says which inputs are data. For any other caller, the first input has to do.
+        self._data = json.loads(str(list(flags.get("data_indices", [0]))))
+        self._sizes: dict[int, list[Any]] = {}  # those of the last call's data, by context
+
+    @functools.cached_property
+    def _operator(self) -> Any:
+        plain = stripping.without_layers(self._symbol)
+        return None if plain is None else _MxnetCachedOp(plain, self._flags)
+
+    def run(
+        self, fused: Callable[..., Any], ctx: Any, is_idle: bool, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Makes a call on the graph that suits it. `fused` runs the graph with the layers."""
+        key, sizes = threads.key_of(ctx), [args[at].shape[1:] for at in self._data]
+        earlier, operator = self._sizes.get(key), None
+        if is_idle and earlier == sizes:
+            operator = self._operator
+        elif is_idle and earlier is None and self._is_static and self._operator:
+            # This operator serves one call, and its memory is freed with it.
+            operator = _MxnetCachedOp(self._with_layers, self._flags)
+        if operator is None and self._is_static:
+            self._operator, self.is_in_use = None, False
+        outputs = (operator or fused)(*args, **kwargs)
+        self._sizes[key] = sizes
+        return outputs
+
+
+class CachedOp(mx.nd.CachedOp):
+    """MXNet's, on the fused graph. A subclass, as a Cython build's class cannot be changed."""
+
+    __slots__ = ("_plain", "_records", "_sources")
+
+    def __init__(self, sym: Any, flags: Any = ()) -> None:
+        to_run, flags = fusing.to_run(sym), dict(flags)
+        if to_run is not sym:
+            flags["inline_limit"] = 0  # Inlining would show autograd.get_symbol the private nodes.
+        super().__init__(to_run, list(flags.items()))
+        self._records = records.followed_by(sym) if records.exist() else []
+        self._sources = Sources(sym)
+        self._plain = _PlainGraph(sym, to_run, flags) if self._records else None
+
+    def _register_op_hook(self, *args: Any, **kwargs: Any) -> None:
+        self._plain = None  # A hook is to see the same nodes in every call.
+        super()._register_op_hook(*args, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call: Callable[..., Any] = super().__call__
+        if not (self._records and args):
+            return call(*args, **kwargs)
+        ctx, is_training = args[0].ctx, mx.autograd.is_training()
+        schedules = calls.announce(self._records, ctx, is_training, mx.autograd.is_recording())
+        if self._plain and self._plain.is_in_use:
+            drops = any(record.drops(is_training) for record in self._records)
+            # A change waits for the calls of a CustomOp only if its graph's layers have run there.
+            is_idle = not (drops or threads.is_callback())
+            call = functools.partial(self._plain.run, call, ctx, is_idle)
+        return calls.run_graph(
+            functools.partial(call, *args, **kwargs),
+            schedules,
+            lambda: self._sources.among(zip(self._sources.input_names, args)),
+        )
