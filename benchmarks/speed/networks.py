@@ -25,6 +25,7 @@ import re
 from typing import Any, Callable
 
 from mxnet_dropblock import DropBlock, add_dropblock, dropblock_layers, fuse_dropblock
+from mxnet_dropblock._gluon.layer import record_of
 from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
@@ -82,13 +83,13 @@ def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
     """Make each layer run GluonCV's code, which must be told its map's shape."""
     net(x)
     for layer in dropblock_layers(net):
-        peer = kind(layer.p, layer.block_size, *layer._record.last_shape()[1:])
+        peer = kind(layer.p, layer.block_size, *record_of(layer).last_shape()[1:])
         layer.hybrid_forward = peer.hybrid_forward
 
 
 def check(work: Network, net: Any) -> None:
     """Refuse to report the time of layers that did not drop."""
-    counts = [sum(layer._record.progress.calls.values()) for layer in dropblock_layers(net)]
+    counts = [sum(record_of(layer).progress.calls.values()) for layer in dropblock_layers(net)]
     assert counts and min(counts) >= SLOW_ROUNDS, (work, counts)
 
 

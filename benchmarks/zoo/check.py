@@ -20,6 +20,7 @@ from mxnet_dropblock import add_dropblock, dropblock_places, remove_dropblock
 from mxnet_dropblock._analysis.coverage import Coverage, leading_to
 from mxnet_dropblock._analysis.maps import downstream, upstream
 from mxnet_dropblock._analysis.units import convolutions_in
+from mxnet_dropblock._gluon.layer import record_of
 from mxnet_dropblock._graph.graph import Graph
 from mxnet_dropblock._networks import recipe_places
 from mxnet_dropblock._networks.surveying import Survey
@@ -96,7 +97,7 @@ def train(net: Any, inputs: list[Any], hybridize: bool, load: Callable[[Any], ob
 
 
 def count_masks(layers: list[Any]) -> np.ndarray:
-    return np.array([sum(layer._record.progress.calls.values()) for layer in layers])
+    return np.array([sum(record_of(layer).progress.calls.values()) for layer in layers])
 
 
 def count_fused(net: Any) -> int:
@@ -139,7 +140,7 @@ def add(net: Any) -> tuple[list[Any], Row]:
 
 def check_masks(layers: list[Any], before: Any) -> None:
     assert (count_masks(layers) > before).all(), "a layer drew no mask"
-    assert all(max(layer._record.last_shape()[2:]) > 1 for layer in layers), "a map is 1x1"
+    assert all(max(record_of(layer).last_shape()[2:]) > 1 for layer in layers), "a map is 1x1"
 
 
 def check_predictions(actual: list[np.ndarray], expected: list[np.ndarray]) -> None:

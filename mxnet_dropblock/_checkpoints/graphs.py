@@ -3,36 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from pathlib import Path
 from typing import Any, Iterator
 
 import mxnet as mx
 
-from .._gluon import blocks, splicing, tracing
+from .._gluon import blocks, tracing
 from .._graph import records
 from .._graph.graph import Graph
 from .._ops import operators
 from .._passes import following
-from .._passes.rate_inputs import settings_of
 from .._runtime.instances import ByIdentity
 
 # How the attributes begin that belong to a node, and not to its layer.
 _NOT_ARGUMENTS = ("__", "use_", "auxiliary_")
-
-
-def _count_blocks(block: Any) -> int:
-    return 1 + sum(map(_count_blocks, block._children.values()))
-
-
-def _as_the_file_has_it(net: Any, prefix: str) -> contextlib.AbstractContextManager[None]:
-    """A file with more blocks than the net counts the spliced layers among the children."""
-    splices = [each for _, block in blocks.walk(net) for each in splicing.splices_of(block)]
-    saved = Path(f"{prefix}-model.json").read_bytes().count(b'{"orig_name":') if splices else 0
-    if saved <= _count_blocks(net):
-        return contextlib.nullcontext()
-    from .._migration import children
-
-    return children.as_children(splices)
 
 
 def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
@@ -45,11 +28,9 @@ def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
             node.name = names.get(node.name, node.name) if node.is_variable else node.name
         return own
     chosen = {node: mine.record for node, mine in zip(loaded_nodes, own_nodes) if mine.record}
-    needless = [node for node in chosen if settings_of(node) and not chosen[node].is_imported]
-    if needless:
-        from .._migration import symbols
+    from .._migration import symbols
 
-        symbols.drop_settings(loaded, needless)
+    symbols.drop_needless_settings(loaded, chosen)
     for node, record in chosen.items():
         if not record.is_imported:
             kept = {key: text for key, text in node.attrs.items() if key.startswith(_NOT_ARGUMENTS)}
@@ -61,9 +42,11 @@ def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
 @contextlib.contextmanager
 def following_own_layers(net: Any, prefix: str) -> Iterator[None]:
     """Around ``Block.load``, which replaces the graph of each block that was saved with one."""
+    from .._migration import children
+
     hybrid = [block for _, block in blocks.walk(net) if isinstance(block, mx.gluon.HybridBlock)]
     before = ByIdentity((block, block._cached_graph) for block in hybrid)
-    with _as_the_file_has_it(net, prefix):
+    with children.as_the_file_has_them(net, prefix):
         yield
     for block in reversed(hybrid):  # a parent's trace takes in the graph of a SymbolBlock
         if block._cached_graph is before[block]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import mxnet as mx
 
-from .._gluon.layer import DropBlock
+from .._gluon.layer import layer_of
 from .._graph.records import Record
 from .._networks import finding, modules
 from .._networks.finding import LayerPath
@@ -37,8 +37,8 @@ def _is_by_device(record: Record, model: Any) -> bool:
 
 
 def _entry_of(record: Record, model: Any) -> dict[str, Any]:
-    schedule = DropBlock._of(record).schedule
-    entry = schedule._state() if schedule else {}
+    schedule = layer_of(record).schedule
+    entry = schedule.saved_state() if schedule else {}
     if record.is_sequence:
         progress = record.progress
         # Workers count alike, so the file then serves one on any other device too.
@@ -99,12 +99,12 @@ def _check(
     states: dict[Schedule, dict[str, Any]] = {}
     calls: dict[Record, list[int]] = {}
     for path, (_, record, _) in layers.items():
-        entry, name, schedule = entries[path], f"layer {path!r}", DropBlock._of(record).schedule
-        keys = list(schedule._state()) if schedule and schedule not in left_out else []
+        entry, name, schedule = entries[path], f"layer {path!r}", layer_of(record).schedule
+        keys = list(schedule.saved_state()) if schedule and schedule not in left_out else []
         documents.fields_of(name, entry, *keys, *["seed", "calls"] * record.is_sequence)
         if schedule and keys:
             state = {key: entry[key] for key in keys}
-            schedule._check_state(state, name)
+            schedule.check_saved_state(state, name)
             for key, value in states.setdefault(schedule, state).items():
                 if state[key] != value:
                     expected = f"{value}, as for the others on its schedule"
@@ -160,6 +160,6 @@ def load_state(net: Any, filename: str | os.PathLike[str]) -> None:
     for remark in remarks:
         warn(f"{os.fspath(filename)} {remark}")
     for schedule, state in states.items():
-        schedule._restore(state)
+        schedule.restore_state(state)
     for record, counts in calls.items():
         (_set_calls_by_device if _is_by_device(record, net) else _set_calls)(record, counts)

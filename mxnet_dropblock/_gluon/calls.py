@@ -31,7 +31,7 @@ def announce(
         return set()
     trainers.find_for([each for each in schedules if isinstance(each, Ramp)], is_training)
     for schedule in schedules:
-        schedule._before_call((followed[0].number, threads.key_of(ctx)), is_training, is_recorded)
+        schedule.note_call((followed[0].number, threads.key_of(ctx)), is_training, is_recorded)
     return schedules
 
 

@@ -46,7 +46,7 @@ def schedule_for(ramp: Any, schedule: Any, count: int | None) -> Schedule | None
 
 def _ramp_of(schedule: Schedule | None, ramp: Any) -> int | None:
     """A ramp of 0 has no schedule."""
-    return schedule._steps if isinstance(schedule, Ramp) else None if ramp is None else 0
+    return schedule.steps if isinstance(schedule, Ramp) else None if ramp is None else 0
 
 
 class DropBlock(mx.gluon.HybridBlock):
@@ -146,17 +146,6 @@ class DropBlock(mx.gluon.HybridBlock):
     def _hold(self, record: records.Record) -> None:
         self._record, record.layer = record, weakref.ref(self)
 
-    @staticmethod
-    def _of(record: records.Record) -> DropBlock:
-        """The record's layer, which is made anew if only a graph is left."""
-        with threads.lock:
-            layer: DropBlock | None = record.layer()
-            if layer is None:
-                layer = DropBlock.__new__(DropBlock)
-                mx.gluon.HybridBlock.__init__(layer, prefix=record.prefix)
-                layer._hold(record)
-            return layer
-
     def _assign(self, **changes: Any) -> None:
         self._record.assign(**changes)
         self._record.is_assigned = True
@@ -253,7 +242,9 @@ class DropBlock(mx.gluon.HybridBlock):
     def rate(self) -> float | None:
         """The fraction that the next call drops: `p` times the schedule's share."""
         p, schedule = self.p, self.schedule
-        is_sampling = self.mode == "always" and isinstance(schedule, Ramp) and schedule.is_adrift
+        is_sampling = (
+            self.mode == "always" and isinstance(schedule, Ramp) and schedule.is_progress_unknown
+        )
         if p is None or not schedule or (is_sampling and not schedule.position):
             return p
         return p * schedule.share
@@ -302,3 +293,19 @@ class DropBlock(mx.gluon.HybridBlock):
         if self.schedule:
             shown.append(f"rate={self.rate:.4g}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def record_of(layer: DropBlock) -> records.Record:
+    """Returns the layer's record. Pickles fix the attribute's name, so other folders use this."""
+    return layer._record
+
+
+def layer_of(record: records.Record) -> DropBlock:
+    """Returns the record's layer. It makes the layer anew if only a graph still has the record."""
+    with threads.lock:
+        layer: DropBlock | None = record.layer()
+        if layer is None:
+            layer = DropBlock.__new__(DropBlock)
+            mx.gluon.HybridBlock.__init__(layer, prefix=record.prefix)
+            layer._hold(record)
+        return layer

@@ -114,15 +114,21 @@ def introduce_module(module: Any) -> None:
 
 def find_for(ramps: Iterable[Ramp], is_training: bool) -> None:
     """Searches once, and again when training begins: only then is a layer sure to be in its net."""
-    wanted = [each for each in ramps if not (each.is_placed if is_training else each.is_sought)]
+    wanted = [
+        each
+        for each in ramps
+        if not (each.was_looked_for_in_training if is_training else each.was_looked_for)
+    ]
     if wanted:
         found = _search()
         _join_ramps(found)
-        if not any(ramp.is_placed for ramp in wanted):  # an SVRGModule first runs a helper
+        if not any(
+            ramp.was_looked_for_in_training for ramp in wanted
+        ):  # an SVRGModule first runs a helper
             for module in modules.members():
                 introduce_module(module)
         # One search serves the other ramps of those nets too.
         for ramp in (*wanted, *(each.settings.schedule for each in found if each.settings.ramp)):
-            ramp.is_sought = True
+            ramp.was_looked_for = True
         for ramp in wanted:
-            ramp.is_placed |= is_training
+            ramp.was_looked_for_in_training |= is_training

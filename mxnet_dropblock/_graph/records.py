@@ -153,7 +153,7 @@ class Record:
             )
 
     def assign_schedule(self, schedule: Any, ramp: int | None = None) -> None:
-        self.assign(schedule=schedule, share=schedule and schedule._share, ramp=ramp)
+        self.assign(schedule=schedule, share=schedule and schedule.library_share, ramp=ramp)
 
     def take_arguments(self, arguments: dict[str, Any]) -> None:
         """Divide the operator's arguments into those that can be assigned and the rest."""

@@ -11,7 +11,7 @@ import mxnet as mx
 from mxnet.gluon.block import _common_prefix
 
 from .._gluon import blocks
-from .._gluon.layer import DropBlock
+from .._gluon.layer import DropBlock, record_of
 from .._graph import records
 from .._runtime import checks, files
 from .parameters import SETTING_NAME, without_unwanted
@@ -31,7 +31,7 @@ def _names_in_the_first_release(net: Any) -> list[str]:
     names = []
     for _, block in blocks.walk(net):
         names += block.params.keys()
-        followed = [block._record] if isinstance(block, DropBlock) else []
+        followed = [record_of(block)] if isinstance(block, DropBlock) else []
         if isinstance(block, mx.gluon.SymbolBlock):
             followed = records.followed_by(block._cached_graph[1])
         for record in (each for each in followed if not each.is_imported):

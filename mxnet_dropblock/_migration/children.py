@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 from typing import Any, Iterator
 
-from .._gluon import shortcuts, splicing
-from .._gluon.layer import DropBlock
+from .._gluon import blocks, shortcuts, splicing
+from .._gluon.layer import DropBlock, record_of
+
+
+def _count_blocks(block: Any) -> int:
+    return 1 + sum(map(_count_blocks, block._children.values()))
 
 
 @contextlib.contextmanager
-def as_children(splices: list[splicing.Splice]) -> Iterator[None]:
-    """While ``Block.load`` reads a file of the first release."""
+def as_the_file_has_them(net: Any, prefix: str) -> Iterator[None]:
+    """Makes the spliced layers children while ``Block.load`` reads a file of the first release.
+
+    Such a file has more Gluon blocks than the net has, since it counts the layers among them.
+    """
+    splices = [each for _, block in blocks.walk(net) for each in splicing.splices_of(block)]
+    saved = Path(f"{prefix}-model.json").read_bytes().count(b'{"orig_name":') if splices else 0
+    if saved <= _count_blocks(net):
+        splices = []
     for splice in splices:
         splice.block._children[splice.key] = splice.layer
     try:
@@ -22,7 +34,7 @@ def as_children(splices: list[splicing.Splice]) -> Iterator[None]:
 
 
 def _is_added(child: Any) -> bool:
-    return isinstance(child, DropBlock) and child._record.is_added
+    return isinstance(child, DropBlock) and record_of(child).is_added
 
 
 def splice_children(block: Any) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection
+from typing import Any, Collection, Mapping
 
 import mxnet as mx
 
-from .._gluon.layer import DropBlock
+from .._gluon.layer import layer_of
 from .._graph import records
 from .._graph.graph import Graph, Node, Output
 from .._passes.following import as_given
@@ -38,8 +38,15 @@ def fit_states(symbol: Any, states: dict[str, Any]) -> dict[str, Any]:
     for record in records.followed_by(symbol):
         names = {f"{record.prefix}rate", f"{record.prefix}dropblock0_rate"} & states.keys()
         for name in () if record.is_imported or record.is_counted else names:
-            DropBlock._of(record).p = as_given(rate_from([states[name].asscalar()]))
+            layer_of(record).p = as_given(rate_from([states[name].asscalar()]))
     return {**initial_states(symbol), **states}
+
+
+def drop_needless_settings(whole: Graph, followed: Mapping[Node, records.Record]) -> None:
+    """Takes the hidden parameters from the nodes that are about to follow a net's own layers."""
+    needless = [node for node in followed if settings_of(node) and not followed[node].is_imported]
+    if needless:
+        drop_settings(whole, needless)
 
 
 def drop_settings(whole: Graph, chosen: Collection[Node]) -> None:

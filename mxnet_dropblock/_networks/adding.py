@@ -9,7 +9,7 @@ import mxnet as mx
 import numpy as np
 
 from .._gluon import blocks, changing, hosts, peers
-from .._gluon.layer import DropBlock, schedule_for
+from .._gluon.layer import DropBlock, record_of, schedule_for
 from .._rates.schedules import Schedule
 from .._runtime import checks
 from .._runtime.library import native, warn
@@ -62,7 +62,7 @@ def _block_sizes(block_size: Any, p: Any, groups: list[list[Place]]) -> list[Any
 
 def _check_rank(layer: DropBlock, rank: int, place: str) -> None:
     fits = {
-        "block_size": len(layer._record.settings.block) in (0, 1, rank - 2),
+        "block_size": len(record_of(layer).settings.block) in (0, 1, rank - 2),
         "block_fraction": np.size(layer.block_fraction) in (1, rank - 2),
         "axes": all(-rank <= axis < rank for axis in np.ravel(layer.axes)),
         "layout": len(layer.layout or "") in (0, rank),
@@ -90,7 +90,7 @@ def _layer_for(
             layer = DropBlock(**options)
     if features and layout and not features.is_reshaped:
         _check_rank(layer, len(layout), place.name)
-    layer._record.is_added = True
+    record_of(layer).is_added = True
     return layer
 
 
@@ -145,7 +145,7 @@ def make_layers(
         for place, (p, size, seed) in zip(places, settings)
     }
     for layer in layers.values() if after is None else ():
-        layer._record.recipe = recipe.name
+        record_of(layer).recipe = recipe.name
     if gap:
         warn(gap)
     return layers

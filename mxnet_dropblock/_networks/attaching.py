@@ -6,7 +6,7 @@ from typing import Any
 
 from .._analysis.units import is_addition
 from .._gluon import blocks, shortcuts
-from .._gluon.layer import DropBlock
+from .._gluon.layer import DropBlock, record_of
 from .._graph.graph import Graph, Output
 from .._graph.records import Record
 from .._passes import inserting
@@ -57,9 +57,9 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
             raise ValueError(
                 f"cannot put layers into this net's code ({cause}); name other places with after="
             )
-        failed = [p for p in tried if p.is_shortcut and not running.get(layers[p]._record)]
+        failed = [p for p in tried if p.is_shortcut and not running.get(record_of(layers[p]))]
         if not failed:
-            idle = [place for place in tried if layers[place]._record not in running]
+            idle = [place for place in tried if record_of(layers[place]) not in running]
             return [place for place in ways if place not in tried], idle
         _undo(splices)
         for place in failed:
@@ -74,9 +74,9 @@ def with_layers(holder: Any, layers: dict[Place, DropBlock]) -> Any:
         if place.spot and place.spot.holder is holder:
             node, position = nodes[place.spot.node], place.spot.position
             if place.is_shortcut:
-                inserting.insert_before(node, position, layer._record)
+                inserting.insert_before(node, position, record_of(layer))
             else:
-                behind[Output(node, position)] = layer._record
+                behind[Output(node, position)] = record_of(layer)
     inserting.insert_behind(graph, behind)
     return graph.to_symbol()
 

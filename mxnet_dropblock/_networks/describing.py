@@ -8,7 +8,7 @@ from typing import Any, Iterable, Sequence
 import mxnet as mx
 import numpy as np
 
-from .._gluon.layer import DropBlock
+from .._gluon.layer import DropBlock, record_of
 from .._graph.graph import Graph
 from .._graph.records import Record
 from .._portable.form import data_of
@@ -30,7 +30,7 @@ def as_table(rows: list[list[str]]) -> str:
 
 def _cells_of_block(sizes: tuple[int, ...], layer: DropBlock) -> tuple[float, ...]:
     """In cells, or as it was given where no map fits it."""
-    given = layer._record.settings.block or tuple(np.ravel(layer.block_fraction))
+    given = record_of(layer).settings.block or tuple(np.ravel(layer.block_fraction))
     if not sizes or len(given) not in (1, len(sizes)):
         return given
     if layer.block_size:
@@ -59,7 +59,7 @@ def _row(place: str, layer: DropBlock, shape: Sequence[int], unknown: str) -> li
         as_text(sizes) or unknown,
         block_on(sizes, layer),
         f"count={layer.count}" if layer.rate is None else f"{layer.rate:.4g}",
-        str(layer._record.progress.masks_drawn()),
+        str(record_of(layer).progress.masks_drawn()),
     ]
 
 
@@ -99,12 +99,14 @@ def describe_dropblock(model: Any, input_shape: Sequence[int] | None = None) -> 
         paths = {place.record: place.path for place in finding.layer_paths(model)}
     if input_shape is None:
         seen: dict[Record | None, Sequence[int]] = {
-            e._record: e._record.last_shape() for e in layers
+            record_of(e): record_of(e).last_shape() for e in layers
         }
     else:
         seen = _shapes_of_layers(model, input_shape)
     unknown = "never ran" if input_shape is None else "unknown"
-    rows = [_row(paths.get(e._record) or "-", e, seen.get(e._record, ()), unknown) for e in layers]
+    rows = [
+        _row(paths.get(record_of(e)) or "-", e, seen.get(record_of(e), ()), unknown) for e in layers
+    ]
     return as_table([_HEADINGS, *rows])
 
 

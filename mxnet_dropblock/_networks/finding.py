@@ -7,7 +7,7 @@ from typing import Any, Iterator, NamedTuple
 import mxnet as mx
 
 from .._gluon import blocks, hosts, symbol_blocks, tracing
-from .._gluon.layer import DropBlock
+from .._gluon.layer import DropBlock, layer_of, record_of
 from .._graph import records
 from .._graph.graph import Graph
 from .._graph.records import Record
@@ -36,7 +36,7 @@ def layer_paths(model: Any) -> list[LayerPath]:
     in_graphs: list[LayerPath] = []
     for path, block in blocks.walk(model):
         if isinstance(block, DropBlock):
-            children.append(LayerPath(path, block._record))
+            children.append(LayerPath(path, record_of(block)))
         elif isinstance(block, mx.gluon.SymbolBlock):
             in_graphs += _places_in_graph(path, block._cached_graph[1])
     first: dict[Record, LayerPath] = {}
@@ -47,7 +47,7 @@ def layer_paths(model: Any) -> list[LayerPath]:
 
 def _in_own_graph(block: Any) -> list[Record]:
     if isinstance(block, DropBlock):
-        return [block._record]
+        return [record_of(block)]
     if not isinstance(block, mx.gluon.HybridBlock):
         return []
     if block._cached_graph:
@@ -91,10 +91,10 @@ def dropblock_layers(model: Any) -> list[DropBlock]:
     """
     if isinstance(modules.block_or_symbol(model), mx.sym.Symbol):
         _make_operators_layers(model)
-        return [DropBlock._of(place.record) for place in layer_paths(model)]
+        return [layer_of(place.record) for place in layer_paths(model)]
     hosts.restore_layers(model)
     for _, block in blocks.walk(model):
         if isinstance(block, mx.gluon.SymbolBlock):
             symbol_blocks.read_rates(block)
     found = [*_in_graph_order(model), *(place.record for place in layer_paths(model))]
-    return list(map(DropBlock._of, dict.fromkeys(found)))
+    return list(map(layer_of, dict.fromkeys(found)))

@@ -50,7 +50,9 @@ def rate_of_auto(survey: Survey, ramp: Any, schedule: Any) -> dict[str, Any]:
     if ramp is None and schedule is None:
         return {"p": _gentle_p(survey, _LONG_RUN), "ramp": _LONG_RUN}
     steps = (
-        schedule._end if isinstance(schedule, FiniteSchedule) else checks.integer("ramp", ramp or 0)
+        schedule.end_of_rise
+        if isinstance(schedule, FiniteSchedule)
+        else checks.integer("ramp", ramp or 0)
     )
     return {"p": _gentle_p(survey, steps or _LONG_RUN // 2)}  # 0 tells nothing of the run's length
 

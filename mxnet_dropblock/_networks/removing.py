@@ -7,7 +7,7 @@ from typing import Any
 import mxnet as mx
 
 from .._gluon import blocks, changing, hosts, splicing
-from .._gluon.layer import DropBlock
+from .._gluon.layer import DropBlock, layer_of, record_of
 from .._graph import records
 from .._graph.graph import Graph
 from .._passes import inserting, stripping
@@ -21,7 +21,7 @@ def _remove_from_graph(block: Any) -> list[DropBlock]:
         stripping.strip(graph, lambda node: node.record in added)
         inserting.restore_outputs(graph)
         block._cached_graph = inputs, graph.to_symbol()
-    return list(map(DropBlock._of, added))
+    return list(map(layer_of, added))
 
 
 def remove_dropblock(net: Any) -> list[DropBlock]:
@@ -41,4 +41,4 @@ def remove_dropblock(net: Any) -> list[DropBlock]:
             hosts.forget(block)
         if removed:
             blocks.forget_graphs(net)
-        return sorted(set(removed), key=lambda layer: layer._record.number)
+        return sorted(set(removed), key=lambda layer: record_of(layer).number)

@@ -167,8 +167,8 @@ class AdaptiveSchedule(Schedule):
             "after each epoch, also in a resumed run"
         )
 
-    def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
-        super()._before_call(caller, is_training, is_recorded)
+    def note_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
+        super().note_call(caller, is_training, is_recorded)
         if is_training:
             self.mistakes.note_training()
 
@@ -179,7 +179,7 @@ class AdaptiveSchedule(Schedule):
     def _warn_of_neglect(self) -> None:
         self.mistakes.report_missing_updates(self)
 
-    def _state(self) -> dict[str, Any]:
+    def saved_state(self) -> dict[str, Any]:
         with lock:
             return {
                 "position": self._position,
@@ -188,7 +188,7 @@ class AdaptiveSchedule(Schedule):
                 "reference": self._reference,
             }
 
-    def _check_state(self, state: dict[str, Any], owner: str) -> None:
+    def check_saved_state(self, state: dict[str, Any], owner: str) -> None:
         count = checks.integer(f"the position of {owner}", state["position"])
         checks.fraction(f"the share of {owner}", state["share"])
         if state["reference"] is not None or count >= _LEARNING_UPDATES:
@@ -199,7 +199,7 @@ class AdaptiveSchedule(Schedule):
         for ratio in state["ratios"]:
             checks.positive(f"each ratio of {owner}", ratio, or_zero=True)
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         ordering.wait_before_change(self._share)
         with lock:
             self._position, self._ratios = state["position"], state["ratios"]

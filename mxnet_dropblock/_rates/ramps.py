@@ -45,7 +45,7 @@ class Ramp(LinearSchedule):
         self._is_restored = False  # whether load_state has given the position since the last step
         self._callers: set[Any] = set()  # with no clock: those of the step that is under way
         self._idle_calls: collections.Counter[Any] = collections.Counter()  # before any step
-        self.is_sought = self.is_placed = False  # see _gluon/trainers.py
+        self.was_looked_for = self.was_looked_for_in_training = False  # see _gluon/trainers.py
 
     @property
     def position(self) -> int:
@@ -60,10 +60,15 @@ class Ramp(LinearSchedule):
         self._is_set, self._is_restored, self._last_clock = True, False, None
         self._move_to(position)
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         """A saved position is exact, so loading an optimizer's count must not move it."""
-        super()._restore(state)
+        super().restore_state(state)
         self._is_restored = True
+
+    @property
+    def steps(self) -> int:
+        """The number of steps that the rise takes."""
+        return self._steps
 
     @property
     def share(self) -> float:
@@ -71,7 +76,7 @@ class Ramp(LinearSchedule):
         return to_float32(self._rise(self.position))
 
     @property
-    def is_adrift(self) -> bool:
+    def is_progress_unknown(self) -> bool:
         """Whether nothing tells how far the run has got. Prediction then drops the full `p`."""
         return not (self._clocks or self._is_set or self._leader)
 
@@ -89,7 +94,7 @@ class Ramp(LinearSchedule):
             clock.catch_up()
         with lock:
             self._clocks.update(clocks)
-            self.is_sought = self.is_placed = True
+            self.was_looked_for = self.was_looked_for_in_training = True
             for clock in new:
                 clock.ramps.add(self)
                 self._last_clock = None
@@ -169,7 +174,7 @@ class Ramp(LinearSchedule):
             self._last_clock, self._has_run, self._is_restored = weakref.ref(clock), False, False
             self._move_to(self._position + 1)
 
-    def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
+    def note_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
         self._has_run |= is_training
         self._look()
         if is_training and is_recorded and not self._leader:
@@ -180,7 +185,7 @@ class Ramp(LinearSchedule):
                 self._note_idle_call(caller)
         # Sampling from a trained net, in either mode, must drop as Dropout would.
         position = self._position + bool(self._callers)
-        is_sampling = self.is_adrift and not (is_training and position)
+        is_sampling = self.is_progress_unknown and not (is_training and position)
         self._apply(1 if is_sampling else self._rise(position))
 
     def _count_call(self, caller: Any) -> None:

@@ -54,6 +54,11 @@ class Schedule:
         """The share of `p` at the current position, rounded to float32."""
         return self._share.value
 
+    @property
+    def library_share(self) -> Share:
+        """The object through which the operator reads the share."""
+        return self._share
+
     def step(self) -> None:
         """Advance the position by one."""
         ordering.wait_before_change(self._share)
@@ -72,7 +77,7 @@ class Schedule:
         self._warn_if_restarting(trainer.optimizer.num_update)
         clocks.Followers.of(trainer).add(self)
 
-    def _before_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
+    def note_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
         """`caller` is equal for the calls of one layer, or of one graph, on one context."""
         if is_training and not self._has_moved:
             clocks.watch(self)
@@ -80,14 +85,14 @@ class Schedule:
     def note_prediction(self) -> None:
         """The package calls this whenever one of the schedule's layers runs outside training."""
 
-    def _state(self) -> dict[str, Any]:
+    def saved_state(self) -> dict[str, Any]:
         """For `save_state`."""
         return {"position": self.position}
 
-    def _check_state(self, state: dict[str, Any], owner: str) -> None:
+    def check_saved_state(self, state: dict[str, Any], owner: str) -> None:
         self._share_at(checks.integer(f"the position of {owner}", state["position"]))
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         self.position = state["position"]
 
     def _move_to(self, position: int) -> None:
@@ -139,7 +144,7 @@ class FiniteSchedule(Schedule):
         super().__init__(self._rise)
 
     @property
-    def _end(self) -> int:
+    def end_of_rise(self) -> int:
         """The first position with a share of 1."""
         return self._start + self._steps
 
