@@ -118,8 +118,8 @@ WRONG_LABELS = {
     ),
 }
 MIXUP = {
-    "resnet20-mixup": _untidy("ResNet-20", 100, 10_000, has_mixup=True),
-    "wrn-mixup": _untidy("WRN-16-4", 100, 10_000, has_mixup=True),
+    "resnet20-mixup": _untidy("ResNet-20", 100, 10_000, has_mixup=True, methods=WITH_PREDICTION),
+    "wrn-mixup": _untidy("WRN-16-4", 100, 10_000, has_mixup=True, methods=WITH_PREDICTION),
 }
 GROUPS = {
     "the net overfits": OVERFIT,

@@ -16,6 +16,7 @@ import statistics
 from typing import Any, Callable
 
 from mxnet_dropblock import AdaptiveSchedule, add_dropblock
+from mxnet_dropblock._runtime.library import WHY_PORTABLE
 
 import mxnet as mx
 import numpy as np
@@ -28,7 +29,7 @@ from timing import compare, take_turns
 from workloads import Network, all_steps, label
 
 COPIES = 3
-SECONDS_A_ROUND = 1.25  # a net with quicker rounds gets more of them
+SECONDS_A_ROUND = 1.0  # a net with quicker rounds gets more of them
 SHARES = {"rate 0": 0, "ceiling": 1}  # where an adaptive run begins, and the most that it reaches
 VARIANTS = "plain", *SHARES
 
@@ -97,7 +98,8 @@ def page(results: dict[str, Any]) -> str:
 
 def main() -> None:
     args, chosen = command.parse_arguments(__doc__, all_steps)
-    file = args.output / f"speed-steps-{args.device}.json"
+    path = "-portable" if WHY_PORTABLE else ""
+    file = args.output / f"speed-steps-{args.device}{path}.json"
     results = command.results_of(args.device, [])
     with mx.Context(args.device) as ctx:
         for work in tqdm(chosen, unit="network", disable=None):
