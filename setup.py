@@ -25,17 +25,18 @@ from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
-# A general remark of setuptools on every editable install, which pip shows as a warning.
+# setuptools makes this general remark on every editable install, and pip shows it as a warning.
 warnings.filterwarnings("ignore", "Editable installation")
 
-# MXNet's wheels use libstdc++'s old ABI. Fused multiply-add would make devices disagree.
+# MXNet's wheels use libstdc++'s old ABI, so the library must too. Fused multiply-add is turned off.
+# With it, the CPU and the GPU could round differently, and so draw different masks.
 COMMON_FLAGS = ["-std=c++17", "-O3", "-Isrc", "-D_GLIBCXX_USE_CXX11_ABI=0"]
 HOST_FLAGS = ["-ffp-contract=off", "-fno-fast-math", "-fopenmp", "-g0", "-Wall", "-Wextra"]
 CUDA_FLAGS = ["--fmad=false", "-Xcompiler=-fPIC,-ffp-contract=off", "--threads=0"]
-OLDEST_CUDA = (11, 2)  # the first with --threads
-# One for each family of cards; its code also runs on the family's later members.
+OLDEST_CUDA = (11, 2)  # the first release whose nvcc has --threads
+# Each architecture stands for a family of cards. Its code also runs on the family's later cards.
 CUDA_ARCHITECTURES = [50, 60, 70, 75, 80, 90, 100, 120]
-# With cuDNN, what mxnet-cu112 links to.
+# mxnet-cu112 links to these libraries, and to cuDNN.
 CUDA_LIBRARIES = "cublas cuda-nvrtc cuda-runtime cufft curand cusolver nccl nvtx"
 
 
@@ -81,7 +82,10 @@ def refuse_nvcc(nvcc: Path, cause: str) -> NoReturn:
 
 
 def run_nvcc(nvcc: Path, task: str, *arguments: str) -> str:
-    """Return what nvcc printed. `task` completes "it failed to"."""
+    """Run nvcc and return what it printed.
+
+    If nvcc fails, the build ends with a message in which `task` follows the words "failed to".
+    """
     try:
         output = subprocess.check_output([nvcc, *arguments], stderr=subprocess.STDOUT)
     except OSError as error:
@@ -116,14 +120,20 @@ def cuda_architectures(nvcc: Path) -> list[int]:
 
 
 def host_compiler_flags() -> list[str]:
-    """nvcc ignores CXX, and refuses a g++ that is newer than itself."""
-    # It takes one program, where CXX may be "ccache g++ -g".
+    """Return the flags that make nvcc use the compiler that CXX names.
+
+    nvcc itself ignores CXX, and the default g++ may be newer than nvcc accepts.
+    """
+    # -ccbin takes a single program, but CXX may be a command such as "ccache g++ -g".
     programs = [word for word in shlex.split(os.environ.get("CXX", "")) if shutil.which(word)]
     return ["-ccbin", programs[-1]] if programs else []
 
 
 def cuda_library_flags(nvcc: Path) -> list[str]:
-    """Ask nvcc where its libraries are: toolkits differ, and it may be a wrapper script."""
+    """Return the linker flags that locate CUDA's libraries.
+
+    They come from nvcc itself, since toolkits differ in layout and nvcc may be a wrapper script.
+    """
     arguments = ["--dryrun", *host_compiler_flags(), "-shared", "none.o"]
     plan = run_nvcc(nvcc, "name its libraries", *arguments)
     return [flag for line in re.findall("LIBRARIES=(.*)", plan) for flag in shlex.split(line)]
@@ -136,7 +146,8 @@ class BuildLibrary(build_ext):
         return os.path.join(*fullname.split(".")) + ".so"
 
     def run(self) -> None:
-        # The Makefile has a rule of its own for the library, and wants only the packages from pip.
+        # The Makefile sets DROPBLOCK_BUILD_LATER. It builds the library with a rule of its own, and
+        # runs pip only to install the packages.
         if not (self.editable_mode and os.environ.get("DROPBLOCK_BUILD_LATER")):
             super().run()
 
@@ -161,7 +172,8 @@ class BuildLibrary(build_ext):
             try:
                 objects = [name for job in jobs for name in job.result()]
             finally:
-                for job in jobs:  # so that a failure is reported without waiting for the rest
+                # Cancel the jobs that have not started, so that a failure does not wait for them.
+                for job in jobs:
                     job.cancel()
         self.compiler.link_shared_object(
             objects,
@@ -169,7 +181,8 @@ class BuildLibrary(build_ext):
             extra_postargs=[*link_flags, "-ldl", "-lpthread"],
             target_lang="c++",
         )
-        # Python started in this folder imports the source, not the installed copy.
+        # A Python that is started in this folder imports the package from the source tree, and not
+        # the installed copy. So the source tree needs the library too.
         self.copy_extensions_to_source()
 
     def compile_cuda(self, nvcc: Path, source: str) -> list[str]:
@@ -185,37 +198,44 @@ class BuildLibrary(build_ext):
 
 
 class BuildWheel(bdist_wheel):
-    """The library uses nothing of Python's, so one wheel serves every version."""
+    """Tags the wheel for every Python 3, since the library does not use Python's C API."""
 
     def get_tag(self) -> tuple[str, str, str]:
         return "py3", "none", super().get_tag()[2]
 
 
 def target_python() -> str | None:
-    """The Python that pip is installing for.
+    """Return the path of the Python that pip is installing for, or None if that is unknown.
 
-    uv names none, and reuses a build's requirements in other environments and in lock files.
+    Under any other installer the result is None. uv does not tell the build its target, and it
+    reuses a build's requirements in other environments and in lock files.
     """
     if "PIP_BUILD_TRACKER" not in os.environ and "PIP_REQ_TRACKER" not in os.environ:
         return None
     if not Path(sys.prefix).name.startswith("pip-build-env-"):
         return sys.executable
-    # Under venv-isolation. From Python 3.11 on, an environment records who made it.
+    # With pip's venv-isolation, the build runs in a temporary environment. From Python 3.11 on, an
+    # environment's pyvenv.cfg records which Python created it.
     maker = re.search("^command = (.*) -m venv ", Path(sys.prefix, "pyvenv.cfg").read_text(), re.M)
     return maker[1] if maker else None
 
 
 def has_another_mxnet(python: str, distribution: str) -> bool:
     source = "import importlib.util as u; s = u.find_spec('mxnet'); print(s and s.origin or '')"
-    # -E, because pip hides the environment's packages from the build through PYTHONPATH.
+    # -E ignores PYTHONPATH, through which pip hides the environment's packages from the build.
     found = subprocess.check_output([python, "-E", "-c", source], text=True).strip()
     name = distribution.replace("-", "_")
     return bool(found) and not any(Path(found).parents[1].glob(f"{name}-1.9.*.dist-info"))
 
 
 def require_mxnet(distribution: str) -> list[str]:
-    """Ask for an MXNet, unless pip would write it over another: they all own one folder."""
-    # NumPy 1.24 removed a name that MXNet uses, and Python 3.12 a module.
+    """Return the requirements for an MXNet distribution and the packages that it needs.
+
+    All MXNet distributions install into the same folder. So if a different one is installed
+    already, `distribution` is left out, and pip does not overwrite the installed one.
+    """
+    # NumPy 1.24 removed a name that MXNet uses. Python 3.12 removed distutils, which setuptools
+    # supplies.
     support = [
         "numpy>=1.17,<1.24; python_version < '3.12'",
         "numpy<2; python_version >= '3.12'",
@@ -246,12 +266,13 @@ setup(
             "hypothesis",
             "mpi4py",
             "mypy",
-            "portalocker",  # all that GluonCV needs beside the examples' packages
+            # GluonCV needs only this package besides those of the examples.
+            "portalocker",
             "pytest",
             "pytest-xdist",
             "ruff==0.14.0",
             "uv",
-            # mx.onnx fails with later versions, and this one has no wheel for Python 3.12.
+            # mx.onnx fails with later versions of onnx, and 1.13.1 has no wheel for Python 3.12.
             "onnx==1.13.1; python_version < '3.12'",
             "onnxruntime; python_version < '3.12'",
         ],

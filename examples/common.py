@@ -40,7 +40,11 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
 
 
 def hold_out(split: images.Split) -> tuple[images.Split, images.Split]:
-    """Images to train on, and a random fifth for validation. The test images must steer nothing."""
+    """Return the images to train on, and a random fifth that is held out for validation.
+
+    The schedule chooses its rate from the validation error. Validating on the test images would
+    let them influence training.
+    """
     order = np.random.RandomState(0).permutation(len(split.labels))
     kept, held_out = np.split(order, [len(order) * 4 // 5])
     return tuple(images.Split(split.images[each], split.labels[each]) for each in (kept, held_out))

@@ -42,7 +42,10 @@ def build_net() -> Any:
 
 
 def scatter(digits: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
-    """Each digit somewhere on a canvas of its own, and its box as left, top, right and bottom."""
+    """Put each digit at a random place on a canvas of its own.
+
+    Return the canvases, and each digit's box as left, top, right and bottom.
+    """
     canvases = np.zeros((len(digits), 1, CANVAS, CANVAS), np.uint8)
     corners = random.randint(0, CANVAS - DIGIT + 1, (len(digits), 2))
     for canvas, digit, (left, top) in zip(canvases, digits, corners):
@@ -51,7 +54,7 @@ def scatter(digits: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarr
 
 
 def loss_on(net: Any, split: images.Split, random: np.random.RandomState, ctx: Any) -> Any:
-    """Of a random batch."""
+    """Return SSD's loss on a random batch from `split`."""
     chosen = random.randint(len(split.labels), size=BATCH_SIZE)
     canvases, boxes = scatter(split.images[chosen], random)
     scores, offsets, anchors = net(to_input(canvases, ctx))
@@ -66,7 +69,11 @@ def loss_on(net: Any, split: images.Split, random: np.random.RandomState, ctx: A
 
 
 def train(net: Any, schedule: AdaptiveSchedule, split: images.Split, steps: int, ctx: Any) -> None:
-    """A detector's loop has no error rate, so the validation also runs on some training images."""
+    """Train the detector, and update the schedule after each epoch.
+
+    The schedule compares the training error with the validation error. A detector's training loop
+    yields no error rate, so the validation code also runs on a sample of the training images.
+    """
     trainer, random = make_trainer(net, steps, 5e-3), np.random.RandomState(0)
     training, validation = hold_out(split)
     sample = images.Split(training.images[:300], training.labels[:300])
@@ -86,8 +93,12 @@ def train(net: Any, schedule: AdaptiveSchedule, split: images.Split, steps: int,
 
 
 def share_found(net: Any, split: images.Split, ctx: Any) -> float:
-    """Of the images whose best box has the right class and overlaps the true one by half."""
-    net.hybridize()  # SSD's graph differs in prediction
+    """Return the share of the images in which the net finds the digit.
+
+    A digit counts as found if the best-scoring box has the right class, and its intersection over
+    union with the true box is above 0.5.
+    """
+    net.hybridize()  # SSD has another graph for prediction, so discard the cached one.
     canvases, boxes = scatter(split.images, np.random.RandomState(1))
     classes, _, found = (each[:, 0].asnumpy() for each in net(to_input(canvases, ctx)))
     overlaps = gluoncv.utils.bbox_iou(found, boxes[:, 0]).diagonal()
@@ -104,7 +115,8 @@ def main() -> None:
     training, test = images.load("digits")
     net, schedule = build_net(), AdaptiveSchedule(goal=0.5)
     add_dropblock(net, schedule=schedule)
-    # SSD's extra layers merge no maps, so they count as no neck, and must be named.
+    # By default, add_dropblock finds a detector's neck where feature maps are merged. SSD's extra
+    # layers merge no maps, so `after` must name them.
     add_dropblock(net, block_size=2, schedule=schedule, after="*expand_*relu*")
     net.initialize(ctx=args.device)
 

@@ -1,8 +1,9 @@
 """Train on the digits with several workers and MXNet's dist_sync kvstore.
 
-Run by hand, this starts a scheduler, a server and the workers on 127.0.0.1. Under a launcher that
-sets DMLC_ROLE, it is one of them. All workers get the same seeds, and yet draw their own masks.
-All take worker 0's errors, so that their schedules choose the same rate.
+When you run this script by hand, it starts a scheduler, a server and the workers on 127.0.0.1.
+Under a launcher that sets DMLC_ROLE, it plays only that role. All workers get the same seeds, and
+yet each draws its own masks. Every worker updates its schedule with worker 0's errors, so that all
+the schedules choose the same rate.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import time
 
-# A server or a scheduler stays in this import.
+# In a server or scheduler process, importing MXNet runs that role, and the import never returns.
 from mxnet_dropblock import AdaptiveSchedule, add_dropblock
 
 import mxnet as mx
@@ -26,8 +27,9 @@ from mxnet.gluon import nn
 import common
 import images
 
-BATCH_SIZE = 32  # of each worker
-FIRST_FREE_KEY = 10**6  # in the kvstore, where the Trainer numbers its parameters from 0
+BATCH_SIZE = 32  # images in each worker's batch
+# The Trainer numbers its parameters from 0 in the kvstore, so this script's own keys begin here.
+FIRST_FREE_KEY = 10**6
 
 
 def digest(*arrays: mx.nd.NDArray) -> str:
@@ -61,6 +63,7 @@ def work(epochs: int, ctx: mx.Context) -> None:
             loss.backward()
             trainer.step(BATCH_SIZE * kvstore.num_workers)
             metric.update(labels, scores)
+        # Send worker 0's errors to every worker, so that all the schedules choose the same rate.
         errors = 1 - mx.nd.array([metric.get()[1], common.accuracy(net, validation, ctx)])
         # Under a new key each time. The servers would take a push for a gradient.
         kvstore.broadcast(FIRST_FREE_KEY + epoch, errors, out=errors)
@@ -69,7 +72,7 @@ def work(epochs: int, ctx: mx.Context) -> None:
     with autograd.train_mode():
         masks = [digest(layer(mx.nd.ones((4, 16, 14, 14), ctx))) for layer in layers]
     weights = digest(*(p.data() for p in net.collect_params(".*weight|.*bias").values()))
-    # One write, so that the workers' lines do not mix.
+    # Print the line with a single write, so that the workers' lines do not mix.
     sys.stdout.write(
         f"worker {kvstore.rank}: accuracy {common.accuracy(net, test, ctx):.1%}, "
         f"rate {layers[-1].rate:.4f}, weights {weights}, "
@@ -110,7 +113,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=common.positive, default=2)
     parser.add_argument("--epochs", type=common.positive, default=20)
-    parser.add_argument("--timeout", type=common.positive, default=200, help="in seconds")
+    parser.add_argument(
+        "--timeout", type=common.positive, default=200, help="time limit in seconds"
+    )
     common.add_device_option(parser)
     args = parser.parse_args()
     if os.environ.get("DMLC_ROLE") == "worker":

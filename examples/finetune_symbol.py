@@ -31,7 +31,10 @@ HEAD = "finetuned_classifier"
 
 
 def features_of(symbol: Any, name: str | None) -> Any:
-    """A node's output. By default, what the last layer with weights reads."""
+    """Return the output of the node called `name`, which the new classifier will read.
+
+    Without a name, return the input of the last FullyConnected or Convolution node.
+    """
     nodes = json.loads(symbol.tojson())["nodes"]
     learned = [node for node in nodes if node["op"] in ("FullyConnected", "Convolution")]
     name = name or (learned and nodes[learned[-1]["inputs"][0][0]]["name"])
@@ -42,7 +45,10 @@ def features_of(symbol: Any, name: str | None) -> Any:
 
 
 def batches(split: images.Split, shape: list[int], name: str, shuffle: bool) -> Any:
-    """The images, stretched to the model's size and its number of channels."""
+    """Return an iterator over batches of the images, stretched to the model's input `shape`.
+
+    `shape` holds the channels, the height and the width. `name` is the name of the model's input.
+    """
     pixels = split.images
     for axis, size in enumerate(shape, 1):
         pixels = pixels.take(np.arange(size) * pixels.shape[axis] // size, axis)
@@ -51,7 +57,10 @@ def batches(split: images.Split, shape: list[int], name: str, shuffle: bool) -> 
 
 
 def weights_for(symbol: Any, file: str, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The weights and the auxiliary states: the file's, and new ones for the classifier."""
+    """Return the weights and the auxiliary states for `symbol`.
+
+    The new classifier gets random weights, and everything else comes from `file`.
+    """
     stored = {key.split(":")[-1]: array for key, array in dict(mx.nd.load(file)).items()}
     inputs = dict(each[:2] for each in data.provide_data + data.provide_label)
     weight_shapes, _, state_shapes = symbol.infer_shape(**inputs)
@@ -66,29 +75,38 @@ def weights_for(symbol: Any, file: str, data: Any) -> tuple[dict[str, Any], dict
 
 
 def save(module: Any, prefix: Path, epoch: int) -> None:
-    """Files of an earlier run are replaced only by whole ones."""
+    """Save the model without its DropBlock nodes, so that plain MXNet can load it.
+
+    The files are written to a temporary folder first, so that a failed save cannot damage the
+    files of an earlier run.
+    """
     with tempfile.TemporaryDirectory(dir=prefix.parent) as folder:
         symbol = strip_dropblock(module.symbol)
         mx.model.save_checkpoint(f"{folder}/{prefix.name}", epoch, symbol, *module.get_params())
-        mx.model.load_checkpoint(f"{folder}/{prefix.name}", epoch)  # MXNet can miss a full disk
+        # Read the files back, because MXNet may report no error when the disk is full.
+        mx.model.load_checkpoint(f"{folder}/{prefix.name}", epoch)
         for path in sorted(Path(folder).iterdir()):
             print(f"saved {path.replace(prefix.parent / path.name)}")
 
 
 def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("symbol", help="such as model-symbol.json")
-    parser.add_argument("parameters", help="such as model-0000.params")
+    parser.add_argument("symbol", help="the symbol file, such as model-symbol.json")
+    parser.add_argument("parameters", help="the parameter file, such as model-0000.params")
     parser.add_argument(
         "--shape", type=positive, nargs=3, default=[3, 224, 224], metavar=("C", "H", "W")
     )
     parser.add_argument("--features", help="the node that the new classifier reads")
     parser.add_argument("--after", nargs="+", help="names or patterns of nodes to drop after")
     parser.add_argument("--data", default="digits", help=images.SOURCES)
-    parser.add_argument("--images", type=positive, default=2000, help="the most to use of a split")
+    parser.add_argument(
+        "--images", type=positive, default=2000, help="the most images to use from each split"
+    )
     parser.add_argument("--epochs", type=positive, default=10)
     parser.add_argument("--learning-rate", type=float, default=1e-3)
-    parser.add_argument("--output", type=new_file, default="finetuned", help="the files' prefix")
+    parser.add_argument(
+        "--output", type=new_file, default="finetuned", help="the prefix of the saved files"
+    )
     add_device_option(parser)
     return parser, parser.parse_args()
 

@@ -49,7 +49,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_digits() -> tuple[Split, Split]:
-    # Reading the file spares importing scikit-learn, whose SciPy may want a newer NumPy than MXNet.
+    # Read the file without importing scikit-learn, whose SciPy may need a newer NumPy than MXNet
+    # can use.
     package = importlib.util.find_spec("sklearn")
     if package is None or package.origin is None:
         raise DataError("the digits come with scikit-learn: pip install scikit-learn")
@@ -83,7 +84,10 @@ def read_mnist(folder: Path, part: str, suffix: str) -> Split:
 
 
 class ArraysOnly(pickle.Unpickler):
-    """A pickle may run any code, and CIFAR's needs only NumPy's arrays."""
+    """An unpickler that refuses every class and function but those that build NumPy arrays.
+
+    Loading a pickle can otherwise run any code, and CIFAR's pickles need nothing more.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         if module.split(".")[0] != "numpy" or name not in ("_reconstruct", "ndarray", "dtype"):
@@ -108,7 +112,10 @@ def parse_cifar(path: Path, data: bytes, classes: int) -> Split:
 
 
 def read_cifar(path: Path, read: Callable[[Path], bytes]) -> tuple[Split, Split]:
-    """From its first file, in the binary version or the Python one."""
+    """Return CIFAR's training and test splits, from its binary version or its Python version.
+
+    `path` is the data set's first file, and `read` returns the bytes of a file.
+    """
     classes = 100 if path.stem == "train" else 10
     batches = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
     names = ["train", "test"] if classes == 100 else batches
@@ -153,12 +160,13 @@ def find_or_download(name: str) -> Path:
             return folder
     try:
         cache.parent.mkdir(parents=True, exist_ok=True)
-        # MXNet leaves a bad download where it was to go, so only a whole one is moved there.
+        # MXNet leaves a failed download in its target folder. So download to a temporary folder,
+        # and move the data into the cache only once it is complete.
         with tempfile.TemporaryDirectory(dir=cache.parent) as partial:
             for train in (True, False):
                 DOWNLOADERS[name](root=f"{partial}/{name}", train=train)
             Path(partial, name).replace(cache)
-    except (OSError, RuntimeError, UserWarning) as error:  # the last is for a wrong checksum
+    except (OSError, RuntimeError, UserWarning) as error:  # UserWarning means a wrong checksum.
         raise DataError(
             f"cannot download {name}: {error}\nDownload it from {HOMES[name]}, and put it in "
             f"{cache} or give its path"
@@ -167,7 +175,7 @@ def find_or_download(name: str) -> Path:
 
 
 def load(source: str) -> tuple[Split, Split]:
-    """The training and test splits of a data set, given its name, its folder or its archive."""
+    """Return the training and test splits of a data set, given its name, folder or archive."""
     if source == "digits":
         return read_digits()
     if source in DOWNLOADERS:

@@ -1,7 +1,7 @@
 """Segment digits on canvases of several sizes, with DropBlock in a pyramid pooling head.
 
-One hybridized net serves every size. The same layers see maps from 1x1 up, where a block is clipped
-to the map, and no block is told a shape.
+One hybridized net serves every size, and no layer is told a shape in advance. One DropBlock layer
+sees maps of many sizes, from 1x1 up. Where a map is smaller than a block, the block is clipped.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ class PyramidNet(gluon.HybridBlock):
 def scenes(
     digits: images.Split, size: tuple[int, int], count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Canvases with a digit somewhere on each, and the class of each pixel."""
+    """Return canvases that each hold a digit at a random place, and the class of each pixel."""
     canvases = np.zeros((count, 1, *size), np.uint8)
     classes = np.full((count, *size), BACKGROUND)
     for canvas, pixels, index in zip(
@@ -72,7 +72,7 @@ def scenes(
 
 
 def loss_on(net: gluon.Block, digits: images.Split, step: int, ctx: mx.Context) -> Any:
-    """Of a random batch, at each of the sizes in turn."""
+    """Return the loss on a random batch. Successive steps take the training sizes in turn."""
     canvases, classes = scenes(digits, TRAINING_SIZES[step % len(TRAINING_SIZES)], BATCH_SIZE)
     scores = net(common.to_input(canvases, ctx))
     return gluon.loss.SoftmaxCrossEntropyLoss(axis=1)(scores, mx.nd.array(classes, ctx))

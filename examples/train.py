@@ -1,7 +1,7 @@
 """Train a small hybridized CNN with DropBlock, at a rate that the run chooses itself.
 
-It saves a picture of the errors and the rate by epoch, and of the blocks that it drops. With
---checkpoint, a run that was stopped carries on.
+The script saves a picture that shows the errors and the rate in each epoch, and some dropped
+blocks. With --checkpoint, a run that was stopped resumes after its last complete epoch.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ LEARNING_RATE = 2e-3
 
 
 def convolutions(*widths: int) -> nn.HybridSequential:
-    """With a ReLU between each two."""
+    """Return a convolution and a BatchNorm for each width, with a ReLU between such pairs."""
     stage = nn.HybridSequential()
     for width in widths:
         if len(stage):
@@ -48,7 +48,7 @@ def build_net(classes: int) -> nn.HybridSequential:
 def train_an_epoch(
     net: gluon.Block, trainer: gluon.Trainer, split: images.Split, batches: Any, ctx: mx.Context
 ) -> float:
-    """Returns the training accuracy."""
+    """Train on each batch once, and return the training accuracy."""
     cross_entropy, metric = gluon.loss.SoftmaxCrossEntropyLoss(), mx.metric.Accuracy()
     for chosen in tqdm(batches, unit="batch", leave=False, disable=None):
         x, labels = to_input(split.images[chosen], ctx), mx.nd.array(split.labels[chosen], ctx)
@@ -71,7 +71,7 @@ def train(
     checkpoint: Path | None = None,
     stop_after: int | None = None,
 ) -> list[Any]:
-    """Returns each epoch's training error, validation error and rate."""
+    """Train the net, and return each epoch's training error, validation error and drop rate."""
     (training, validation), last_layer = hold_out(split), dropblock_layers(net)[-1]
     steps = max(len(training.labels) // BATCH_SIZE, 1)
     trainer = make_trainer(net, epochs * steps, LEARNING_RATE)
@@ -80,7 +80,8 @@ def train(
         print(f"resuming after epoch {len(history)}")
 
     for epoch in range(len(history), min(stop_after or epochs, epochs)):
-        # A resumed run then sees the same batches and masks.
+        # Seed each epoch separately, so that a resumed run sees the same batches and masks as a run
+        # that was never stopped.
         random = np.random.RandomState([seed, epoch])
         order = random.permutation(len(training.labels))
         mx.random.seed(int(random.randint(2**31)))
@@ -112,7 +113,10 @@ def draw_history(figure: Any, history: list[Any]) -> None:
 
 
 def draw_blocks(figure: Any, net: nn.HybridSequential, x: mx.nd.NDArray) -> None:
-    """Each image, then some feature maps with the cells that the last layer drops in red."""
+    """Draw each image beside some of its feature maps.
+
+    The cells that the last DropBlock layer drops are shown in red.
+    """
     features, layer = net[:5](x), dropblock_layers(net)[-1]
     with autograd.train_mode():
         dropped = layer(mx.nd.ones_like(features)).asnumpy() == 0
@@ -135,7 +139,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=new_file, default="dropped-blocks.png")
     parser.add_argument("--checkpoint", type=new_file, help="a folder to save to and resume from")
-    parser.add_argument("--stop-after", type=positive, metavar="EPOCH", help="stop early")
+    parser.add_argument(
+        "--stop-after", type=positive, metavar="EPOCH", help="stop after this epoch"
+    )
     args = parser.parse_args()
     epochs, ctx = args.epochs or (30 if args.data == "digits" else 10), args.device
     try:

@@ -1,7 +1,8 @@
 """Read a net's uncertainty from repeated predictions, with DropBlock in mode='always'.
 
-The net learns upright digits. As one is turned, the predictions begin to disagree. That
-is no guarantee: turned far enough, a digit can look like another, and they agree on the wrong one.
+The net learns upright digits. As a digit is turned, the repeated predictions begin to disagree.
+Agreement does not guarantee a right answer: a digit that is turned far enough can look like another
+digit, and the predictions then agree on the wrong class.
 """
 
 from __future__ import annotations
@@ -36,13 +37,19 @@ def turn(pictures: np.ndarray, degrees: float) -> np.ndarray:
 
 
 def predict(net: mx.gluon.Block, pictures: np.ndarray, repeats: int, ctx: mx.Context) -> np.ndarray:
-    """Chances by repeat, picture and class. Outside training, BatchNorm stays as it was trained."""
+    """Return the predicted chances, indexed by repeat, picture and class.
+
+    The net runs outside training mode, so BatchNorm keeps the statistics that it has learned.
+    """
     x = common.to_input(pictures, ctx)
     return np.stack([net(x).softmax().asnumpy() for _ in range(repeats)])
 
 
 def disagreement(chances: np.ndarray) -> np.ndarray:
-    """For each picture, the bits by which the mean prediction is less certain than the repeats."""
+    """Return how much the repeated predictions disagree on each picture, in bits.
+
+    The measure is the entropy of the mean prediction, minus the mean entropy of the predictions.
+    """
 
     def entropy(of: np.ndarray) -> np.ndarray:
         return -(of * np.log2(np.maximum(of, 1e-12))).sum(-1)
@@ -75,9 +82,10 @@ def main() -> None:
     mx.random.seed(0)
     np.random.seed(0)
     training, test = images.load("digits")
-    # The validation images are a random part of the training images, so the two are alike.
+    # reference=1 tells the schedule that the validation and training images are alike. They are,
+    # because the validation images are a random part of the same data.
     net, schedule = build_net(10), AdaptiveSchedule(reference=1)
-    # Scaled per sample, a prediction does not depend on the rest of its batch.
+    # With normalize="sample", a prediction does not depend on the other images in its batch.
     layers = add_dropblock(net, schedule=schedule, normalize="sample")
     net.initialize(mx.init.Xavier(), args.device)
     net.hybridize(static_alloc=True)
@@ -86,7 +94,8 @@ def main() -> None:
         parser.error(
             f"after --epochs {args.epochs} the rate is still 0, so repeats cannot disagree"
         )
-    for layer in layers:  # only now, since validation must not drop
+    # Make the layers drop in prediction too. Do so after training, as validation must not drop.
+    for layer in layers:
         layer.mode = "always"
 
     chosen = test.images[test.labels != 0][:100]  # a turned 0 is still a 0

@@ -9,8 +9,8 @@
 namespace dropblock::cpu {
 namespace {
 
-// An output this large will have left most caches before it is read. So it is written past them,
-// which also saves the read of each cache line that comes before an ordinary write.
+// An output this large will have left most caches before it is read. So its stores bypass the
+// caches, which also saves the read of each cache line that comes before an ordinary store.
 constexpr size_t kBypassCacheBytes = 16 << 20;
 
 }  // namespace

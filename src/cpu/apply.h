@@ -8,20 +8,21 @@
 
 namespace dropblock::cpu {
 
-// As in Device.
+// These implement `apply` and `unpack` of Device (core/device.h).
 void Apply(const MaskState& state, const ApplyParams& params, void*);
 void Unpack(const MaskState& state, DType dtype, void* out, void*);
 
-// MXNet takes each new CPU array from malloc, and a large one comes untouched from Linux.
-// Faulting it in 4 KB at a time costs several copies, so this asks for huge pages, as NumPy does.
+// Asks Linux to back an output array with huge pages, as NumPy does. MXNet takes each new CPU array
+// from malloc, and a large array arrives with none of its pages mapped. Faulting the pages in 4 KB
+// at a time would take as long as copying the array several times.
 void AdviseHugePages(void* out, size_t bytes);
 
-// A null mask keeps every cell.
+// Whether the mask keeps `cell`. A null mask keeps every cell.
 DROPBLOCK_INLINE bool IsKept(const uint8_t* mask, size_t cell) {
   return !mask || mask[cell / 8] >> cell % 8 & 1;
 }
 
-// A part of a pass in which all cells share a scale.
+// A range of cells that share one scale, with all that a kernel needs to apply the mask to them.
 struct CellRange {
   ApplyParams params;
   const uint8_t* mask;
@@ -30,7 +31,7 @@ struct CellRange {
   bool bypass_cache;
 };
 
-// out = (kept ? in * scale : 0), one cell at a time from `begin` to `end`.
+// Computes out = (kept ? in * scale : 0), one cell at a time from `begin` to `end`.
 template <typename T>
 void ApplyCells(const CellRange range, size_t begin, size_t end) {
   const T* in = static_cast<const T*>(range.params.in);

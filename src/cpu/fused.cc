@@ -8,7 +8,8 @@ namespace dropblock::cpu {
 namespace {
 
 constexpr int kSigns = kMostTerms;
-using Masks = MaskInOrder[kSigns + 1];  // each term's, and then a leaky ReLU's signs
+// The mask of each term, and then at index kSigns the signs of a leaky ReLU's inputs.
+using Masks = MaskInOrder[kSigns + 1];
 
 // Runs `kernel` on all cells, in ranges over which no term's scale changes.
 template <typename Params>

@@ -5,15 +5,16 @@
 
 namespace dropblock::cpu {
 
-// As in Device.
+// These implement `fused_forward` and `fused_backward` of Device (core/device.h).
 void FusedForward(const FusedForwardParams& params, void*);
 void FusedBackward(const FusedBackwardParams& params, void*);
 
-// A part of a fused pass in which all cells of a term share a scale.
+// A range of cells in a fused pass, over which no term's scale changes. A term is one of the masked
+// tensors that the pass adds up (see FusedForwardParams).
 template <typename Params>
 struct FusedRange {
   Params params;
-  const uint8_t* masks[kMostTerms];  // null keeps every cell
+  const uint8_t* masks[kMostTerms];  // a null mask keeps every cell
   const uint8_t* signs;
   double scales[kMostTerms];
   uint32_t begin, end;
@@ -26,7 +27,7 @@ inline void StoreBit(const MaskState& state, size_t cell, bool bit) {
   byte = (byte & ~(1 << cell % 8)) | bit << cell % 8;
 }
 
-// The formula of FusedForwardParams, one cell at a time from `begin` to `end`.
+// Computes the formula of FusedForwardParams, one cell at a time from `begin` to `end`.
 template <typename T>
 void FusedForwardCells(const ForwardRange range, size_t begin, size_t end) {
   const FusedForwardParams& params = range.params;
@@ -53,7 +54,7 @@ void FusedForwardCells(const ForwardRange range, size_t begin, size_t end) {
   }
 }
 
-// The formula of FusedBackwardParams, likewise.
+// Computes the formula of FusedBackwardParams, one cell at a time from `begin` to `end`.
 template <typename T>
 void FusedBackwardCells(const BackwardRange range, size_t begin, size_t end) {
   const FusedBackwardParams& params = range.params;

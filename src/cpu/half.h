@@ -5,7 +5,8 @@
 
 namespace dropblock::cpu {
 
-// IEEE binary16, rounding to nearest even. Compilers before GCC 12 have no such type on x86.
+// An IEEE binary16 number. Conversion from float rounds to nearest, with ties to even. GCC has no
+// such type on x86 before version 12.
 class Half {
  public:
   Half() = default;
@@ -18,7 +19,8 @@ class Half {
     } else if (size >= 0x47800000) {
       result = 0x7C00;  // infinity
     } else if (size < 0x38800000) {
-      // Adding 0.5 leaves a float whose last place is that of a subnormal half.
+      // The result is subnormal. Adding 0.5 does the rounding, because the last bit of that sum is
+      // worth as much as the last bit of a subnormal half.
       result = BitCast<uint32_t>(BitCast<float>(size) + 0.5f) - BitCast<uint32_t>(0.5f);
     } else {
       result = (size - kBiasGap + 0xFFF + (size >> 13 & 1)) >> 13;

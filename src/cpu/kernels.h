@@ -1,4 +1,4 @@
-// The inner loops, once per instruction set.
+// The table of the CPU's inner loops. Each instruction set has its own version of the table.
 #pragma once
 
 #include "cpu/apply.h"
@@ -19,7 +19,8 @@ struct Kernels {
 };
 
 const Kernels* ScalarKernels();
-const Kernels* Avx2Kernels();  // null where the processor lacks AVX2 or F16C
+// Returns null if the processor lacks AVX2, BMI2 or F16C.
+const Kernels* Avx2Kernels();
 const Kernels& ChosenKernels();
 
 }  // namespace dropblock::cpu

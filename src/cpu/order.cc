@@ -10,7 +10,9 @@
 namespace dropblock::cpu {
 namespace {
 
-// A state arrives as an input array, and its order decides which addresses are read.
+// Returns the channel block that the forward pass stored in the state. The value is checked,
+// because a state arrives as an input array that could hold anything, and the channel block decides
+// which addresses are read.
 uint32_t StoredChannelBlock(const MaskState& state, CellOrder order) {
   const uint64_t block = state.ChannelBlock();
   if (block == 0 || state.cells / order.plane_cells % block) {
@@ -59,7 +61,8 @@ MaskInOrder::MaskInOrder(const MaskState& state, StateSource source, CellOrder o
   if (stored == order.channel_block) return;
 
   const auto allocate = [&](std::unique_ptr<uint32_t[]>& copy) {
-    copy.reset(new uint32_t[MaskState::MaskWords(state.cells) + 2]);  // see TransposeBits
+    // The two extra words let TransposeBits read 8 bytes past the end.
+    copy.reset(new uint32_t[MaskState::MaskWords(state.cells) + 2]);
     return copy.get();
   };
   if (is_forward) {

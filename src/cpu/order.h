@@ -8,35 +8,42 @@
 
 namespace dropblock::cpu {
 
-// to[sample][cell][channel] = from[sample][channel][cell], for `cells` bits in all. `from` must be
-// readable for 8 bytes past its end.
+// Sets to[sample][cell][channel] = from[sample][channel][cell], for `cells` bits in all. `from`
+// must be readable for 8 bytes past its end.
 void TransposeBits(const uint32_t* from, uint32_t* to, uint32_t cells, uint32_t channels,
                    uint32_t plane_cells);
 
-// A copy of plain float32 data in `order`, for an addition whose other operand has that.
+// Returns a copy of float32 data, rearranged from the plain order of its shape into `order`. An
+// addition needs this when its other operand lies in `order`.
 std::shared_ptr<float[]> CopyInOrder(const float* plain, uint32_t cells, CellOrder order);
 
-// The mask that a pass reads. Its threads each finish their own part, which saves waking them
-// twice.
+// The mask that a pass reads, with its bits in the same order as the pass's data. The constructor
+// only prepares the move into that order. Each thread of the pass then calls Finish on its own
+// cells, so that the threads need not be woken once for the move and again for the pass.
 class MaskInOrder {
  public:
-  MaskInOrder() = default;  // keeps every cell
-  // Forward leaves the state itself in `order`. Backward's gradient may lie in another order than
-  // the data did, and then gets a copy. `identity_has_mask` is for that.
+  MaskInOrder() = default;  // This mask keeps every cell.
+  // A forward pass rearranges the state's own mask into `order`. A backward pass leaves the state
+  // as it is, and reads a rearranged copy if the gradient lies in another order than the data did.
+  //
+  // The mask of an identity state is normally ignored. A fused backward pass sets
+  // `identity_has_mask` if the forward pass has stored the activation's bits in that mask.
   MaskInOrder(const MaskState& state, StateSource source, CellOrder order,
               bool identity_has_mask = false);
 
-  // A thread's part of the cells begins at a multiple of this.
+  // Each thread's range of cells must begin at a multiple of this number.
   static uint64_t Granule(CellOrder order) { return uint64_t{32} * order.channel_block; }
 
-  // Null keeps every cell. Only the cells that `Finish` has been called on can be read.
+  // Returns the mask's bits, or null to keep every cell. A cell's bit may be read only after Finish
+  // has been called on a range that holds the cell.
   const uint8_t* Bits() const { return reinterpret_cast<const uint8_t*>(words_); }
   void Finish(uint32_t begin, uint32_t end) const;
 
  private:
   CellOrder order_;
   uint32_t* words_ = nullptr;
-  const uint32_t* plain_ = nullptr;  // set if `words_` are yet to be made from this
+  // The mask in plain order, from which Finish fills `words_`. It is null if no bit has to move.
+  const uint32_t* plain_ = nullptr;
   std::unique_ptr<uint32_t[]> plain_copy_, ordered_copy_;
 };
 

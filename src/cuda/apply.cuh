@@ -10,15 +10,18 @@
 
 namespace dropblock::cuda {
 
-// Small thread blocks that each move 4 KB sweep memory in order, and measure fastest: with two or
-// four 16-byte loads a thread, or 512 threads, the pass takes 2 to 5% longer. Unaligned data is
-// loaded a cell at a time (kWidth is 1), and then needs several loads in flight.
+// Small thread blocks that each move 4 KB sweep memory in order, and measure fastest. With two or
+// four 16-byte loads for each thread, or with 512 threads, the pass takes 2 to 5% longer.
+//
+// A thread loads a vector of kWidth cells at a time, which is normally 16 bytes. Unaligned data is
+// loaded one cell at a time (kWidth is 1), and each thread then needs several loads in flight.
 constexpr uint32_t kApplyThreads = 256;
 template <int kWidth>
 constexpr uint32_t kLoads = kWidth == 1 ? 8 : 1;
 
-// A thread's cells stay raw bits until the mask's load is under way too. Unpacking them any sooner
-// would make the thread wait for one trip to memory before it starts the other.
+// A vector of cells as raw bits. A thread leaves its cells in this form until it has started to
+// load the mask too. If it unpacked them sooner, it would wait for the data to arrive from memory
+// before it asked for the mask.
 template <typename T, int kWidth>
 using Raw = std::conditional_t<kWidth == 1, T, uint4>;
 
@@ -27,10 +30,12 @@ struct Cells {
   T at[kWidth];
 };
 
-// False for kIdentity. This tests the sign bit, as most cards are slow to compare doubles.
+// Whether `scale` is a real scale, and not kIdentity. This tests the sign bit, as most cards are
+// slow to compare doubles.
 __device__ __forceinline__ bool IsScale(double scale) { return __double2hiint(scale) >= 0; }
 
-// The results for the `kWidth` cells from `cell` on. Bit 0 of `bits` is that cell's.
+// Returns the results for the vector of `kWidth` cells that begins at `cell`. Bit 0 of `bits` is
+// the mask's bit for `cell`.
 template <typename T, int kWidth, bool kOneScale, bool kAccumulate>
 __device__ __forceinline__ Raw<T, kWidth> ApplyToVector(const MaskState& state, uint32_t cell,
                                                         uint32_t bits, double first_scale,
@@ -65,8 +70,8 @@ __device__ __forceinline__ Raw<T, kWidth> ApplyToVector(const MaskState& state, 
   return BitCast<Raw<T, kWidth>>(cells);
 }
 
-// One thread's work: `kCount` vectors of `kWidth` cells, kApplyThreads vectors apart, from vector
-// `first` on.
+// Does one thread's share of the pass: `kCount` vectors of `kWidth` cells, which lie kApplyThreads
+// vectors apart, from vector `first` on. It skips the vectors from `end` on.
 template <typename T, int kWidth, int kCount, bool kOneScale, bool kAccumulate>
 __device__ __forceinline__ void ApplyVectors(const MaskState& state, const ApplyParams& params,
                                              bool identity, uint32_t first, uint32_t end) {
@@ -99,9 +104,9 @@ __device__ __forceinline__ void ApplyVectors(const MaskState& state, const Apply
   }
 }
 
-// out = (kept ? in * scale : 0), added to `out` with kAccumulate.
+// Computes out = (kept ? in * scale : 0). With kAccumulate, it adds that result to `out`.
 //
-// With `identity`, it marks the state as the identity and applies that.
+// With `identity`, the kernel marks the state as the identity, and keeps every cell unscaled.
 template <typename T, int kWidth, bool kOneScale, bool kAccumulate>
 __global__ void __launch_bounds__(kApplyThreads)
     Apply(MaskState state, ApplyParams params, bool identity) {
@@ -110,13 +115,13 @@ __global__ void __launch_bounds__(kApplyThreads)
       state, params, identity, blockIdx.x * kApplyThreads * kLoads<kWidth> + threadIdx.x, vectors);
   if (blockIdx.x != 0) return;
   if (identity && threadIdx.x == 0) state.Scales()[0] = kIdentity;
-  if (kWidth > 1) {  // the cells after the last whole vector
+  if (kWidth > 1) {  // This handles the cells after the last whole vector.
     ApplyVectors<T, 1, 1, kOneScale, kAccumulate>(state, params, identity,
                                                   vectors * kWidth + threadIdx.x, state.cells);
   }
 }
 
-// out = (kept ? 1 : 0). `out` may be a user's slice, so this assumes no alignment.
+// Computes out = (kept ? 1 : 0). `out` may be a user's slice, so the kernel assumes no alignment.
 template <typename T>
 __global__ void __launch_bounds__(kApplyThreads) UnpackMask(MaskState state, T* out) {
   const bool identity = state.IsIdentity();
@@ -142,7 +147,8 @@ void LaunchApplyAs(const MaskState& state, const ApplyParams& params, void* stre
 
 inline void LaunchApply(const MaskState& state, const ApplyParams& params, void* stream) {
   if (params.source == StateSource::kNone && params.in == params.out) {
-    // Only the state needs writing. Eight of these bytes are a negative double, as kIdentity is.
+    // The data stays as it is, so it is enough to mark the state as the identity. Any negative
+    // first scale does that, and eight bytes of 0xBF make a negative double.
     constexpr int kNegativeByte = 0xBF;
     return Check(
         cudaMemsetAsync(state.Scales(), kNegativeByte, sizeof(double), InOrder(stream).stream));

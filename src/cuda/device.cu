@@ -19,7 +19,8 @@ void Fetch(void* host, const void* from, size_t bytes, void* stream) {
   Check(cudaStreamSynchronize(InOrder(stream).stream));
 }
 
-// Counts are reused and never freed, since freeing pinned memory waits for the device.
+// Returns a counter that holds zero, in pinned host memory that kernels can read and write too.
+// Counters are reused and never freed, since freeing pinned memory waits for the device.
 std::shared_ptr<uint64_t> NewCount() {
   static auto& mutex = *new std::mutex;
   static auto& spare = *new std::vector<uint64_t*>;

@@ -7,12 +7,16 @@
 
 namespace dropblock::cuda {
 
-// Calls only enqueue work on their stream, but for `fetch`.
+// Only `fetch` waits for the GPU. The other functions that take a stream just enqueue work on it.
 extern const Device kDevice;
 
-// For tests: "auto", "serial" (no overlap between kernels, as before Hopper), "small-tiles" (which
-// also overflow their list of darts), "little-memory" (a T4's tiles) or "two-launches" (also for a
-// small fused layer). False for any other name.
+// Lets a test force a code path that this GPU or tensor would not take by itself. Returns false if
+// the name is not one of these:
+// - "auto" restores the default.
+// - "serial" lets no kernels overlap, as on GPUs before Hopper.
+// - "small-tiles" draws masks in tiny tiles, whose lists of block starts also overflow.
+// - "little-memory" limits the tiles to the size that they have on a T4.
+// - "two-launches" draws and applies in separate kernels, even for a small fused layer.
 bool ForceStrategy(std::string_view name);
 
 }  // namespace dropblock::cuda

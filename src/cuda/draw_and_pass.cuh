@@ -1,7 +1,8 @@
 // Drawing a small mask and applying it, in one kernel.
 //
-// A net with small maps waits for the host, which takes longer over a launch than the GPU does over
-// either kernel. For a large tensor two kernels are faster, as the pass then fills the GPU better.
+// A net with small maps is limited by the host, which takes longer to launch a kernel than the GPU
+// takes to draw or to apply a mask. So it pays to save a launch. For a large tensor two kernels are
+// faster, as the kernel that applies the mask then fills the GPU better.
 #pragma once
 
 #include "cuda/draw/draw.cuh"
@@ -11,10 +12,11 @@ namespace dropblock::cuda {
 
 static_assert(kRasterizeThreads == kApplyThreads);
 constexpr uint32_t kMostCellsPerMultiprocessor = 1 << 15;
-constexpr int kPartVectors = 2;  // for each thread
+// The pass divides the tensor into parts, each of which has this many vectors for each thread.
+constexpr int kPartVectors = 2;
 constexpr uint32_t kPartBytes = 16 * kPartVectors * kApplyThreads;
 
-// Does every `step`th part of the tensor, from `first` on.
+// Runs the fused forward pass on every `step`th part of the tensor, from part `first` on.
 template <typename T>
 __device__ __forceinline__ void ForwardParts(const FusedForwardParams& params, uint32_t first,
                                              uint32_t step) {
@@ -37,9 +39,13 @@ __device__ __forceinline__ void ForwardParts(const FusedForwardParams& params, u
   }
 }
 
-// Rasterize and then FusedForward. The first thread blocks to start draw a tile each, and the
-// others wait for those. CUDA promises no order of starting, so they take tickets: then none ever
-// waits for one that has yet to find room on the GPU.
+// Does the work of the kernels Rasterize and FusedForward in one launch. The first thread blocks to
+// start each draw one tile of the mask. The other thread blocks wait until the mask is complete,
+// and then apply it.
+//
+// CUDA does not promise that thread blocks start in the order of their indices. So each takes a
+// numbered ticket as it starts, and the ticket decides its task. That way no thread block ever
+// waits for another that has yet to find room on the GPU.
 template <Blocks kBlocks>
 __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     DrawAndPass(const RasterizeJob job, const FusedForwardParams pass, Handover* handover) {
@@ -82,7 +88,8 @@ inline void DrawThenFusedForward(const MaskParams& mask, const MaskState& state,
   const Geometry geometry = MakeGeometry(mask.tensor, mask.sample_offset);
   const RasterizeJob job = MakeJob(mask, geometry, state, state.mask, gpu, workspace);
   const uint32_t parts = CeilDiv<uint32_t>(state.cells * SizeOf(pass.dtype), kPartBytes);
-  // The host's kResidentTiles knows nothing of the card, and Turing holds fewer thread blocks.
+  // In host code kResidentTiles has the same value for every card, but a Turing card holds fewer
+  // thread blocks at once. So the card's own limit applies too.
   const uint32_t resident = Min<uint32_t>(kResidentTiles, gpu.threads / kRasterizeThreads);
   const uint32_t passing = Min(parts, gpu.multiprocessors * resident);
   void (*const kernels[])(RasterizeJob, FusedForwardParams, Handover*) = {

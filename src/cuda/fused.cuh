@@ -1,6 +1,8 @@
 // Applying masks on a GPU, in one pass with an addition or an activation.
 //
-// Threads take vectors of cells as in apply.cuh. Here a vector never spans two samples, or the end.
+// Threads take vectors of cells as in apply.cuh. Here a vector never spans two scales or the end of
+// the tensor, because a tensor in which it could is taken one cell at a time (see IsAligned). A
+// term is one of the masked tensors that the pass adds up (see FusedForwardParams).
 #pragma once
 
 #include "cuda/apply.cuh"
@@ -11,13 +13,16 @@ __device__ __forceinline__ uint8_t* BytesOf(const MaskState& state) {
   return reinterpret_cast<uint8_t*>(state.mask);
 }
 
-// What a state does to one vector. Bit 0 of `kept` is for its first cell.
+// The scale and the mask bits that a state applies to one vector of cells. Bit 0 of `kept` belongs
+// to the vector's first cell.
 template <typename T>
 struct Factor {
   Wide<T> scale;
   uint32_t kept;
 
-  // Without branches, so that the loads start before the data has arrived.
+  // Reads the factor of the vector that begins at `cell`. A state that is not filled counts as the
+  // identity. With `identity_has_mask`, the mask of an identity state is read too. The code has no
+  // branches, so that its loads start before the data has arrived.
   __device__ __forceinline__ static Factor Of(const MaskState& state, uint32_t cell, bool is_filled,
                                               bool identity_has_mask) {
     const double first = is_filled ? state.Scales()[0] : kIdentity;
@@ -34,8 +39,9 @@ struct Factor {
   }
 };
 
-// For a whole warp: writes the `kWidth` mask bits of each lane's vector. The lanes that share a
-// byte have all read it by then.
+// Writes the `kWidth` mask bits of each lane's vector into the state. All lanes of a warp must call
+// this together. Lanes that share a byte of the mask have all read its old value before one of them
+// overwrites it.
 template <int kWidth>
 __device__ __forceinline__ void StoreBits(const MaskState& state, uint32_t cell, uint32_t bits) {
   uint32_t byte = bits << cell % 8;
@@ -47,13 +53,15 @@ __device__ __forceinline__ void StoreBits(const MaskState& state, uint32_t cell,
   if (cell % 8 == 0 && cell < state.cells) BytesOf(state)[cell / 8] = byte;
 }
 
-// This thread's vector number `i`, of the `kCount` that it has in a part of the tensor.
+// Returns the index in the tensor of this thread's vector number `i`. The tensor is divided into
+// parts, each of which has `kCount` vectors for each thread of a thread block.
 template <int kCount>
 __device__ __forceinline__ uint32_t VectorAt(uint32_t part, int i) {
   return (part * kCount + i) * kApplyThreads + threadIdx.x;
 }
 
-// As Activate, with a bit for each value. It branches on the kind once for them all.
+// Calls Activate on each value, and returns a bit for each, which is set if the function's slope is
+// 1 there. It branches on the kind of activation only once for all the values.
 template <typename T, bool kIsFirst, int kWidth>
 __device__ __forceinline__ uint32_t ActivateAll(Wide<T> (&values)[kWidth], Activation activation) {
   uint32_t passing = 0;
@@ -70,11 +78,11 @@ __device__ __forceinline__ uint32_t ActivateAll(Wide<T> (&values)[kWidth], Activ
   return passing;
 }
 
-// Where a kernel's activation is.
+// Where a kernel applies its activation: nowhere, to the first term's input, or to the terms' sum.
 enum class Activates { kNowhere, kFirst, kLast };
 
-// The formula of FusedForwardParams, for a whole thread block. It does part number `part` of the
-// tensor, which has `kCount` vectors for each thread.
+// Computes the formula of FusedForwardParams on part number `part` of the tensor, which has
+// `kCount` vectors for each thread. All threads of a thread block must call this together.
 template <typename T, int kWidth, int kCount, int kTerms, Activates kActivates>
 __device__ __forceinline__ void ForwardPart(const FusedForwardParams& params, uint32_t part) {
   using Vector = Raw<T, kWidth>;
@@ -139,7 +147,8 @@ __global__ void __launch_bounds__(kApplyThreads) FusedForward(const FusedForward
   ForwardPart<T, kWidth, kLoads<kWidth>, kTerms, kActivates>(params, blockIdx.x);
 }
 
-// The formula of FusedBackwardParams.
+// Computes the formula of FusedBackwardParams. `kLeaks` says where a leaky ReLU was applied, if
+// there was one.
 template <typename T, int kWidth, int kTerms, Activates kLeaks>
 __global__ void __launch_bounds__(kApplyThreads) FusedBackward(const FusedBackwardParams params) {
   using Vector = Raw<T, kWidth>;
@@ -205,7 +214,8 @@ inline uintptr_t AddressesOf(const FusedBackwardParams& params, int term) {
   return uintptr_t(params.in) | uintptr_t(params.addend) | uintptr_t(params.terms[term].out);
 }
 
-// Whether each tensor, and each group of cells in it, is whole vectors of 16 bytes.
+// Whether the pass can use vectors of 16 bytes. Each tensor's address must be a multiple of 16, and
+// so must the size in bytes of each group of cells that share a scale.
 template <typename Params>
 bool IsAligned(const Params& params) {
   uintptr_t bits = 0;
@@ -216,7 +226,8 @@ bool IsAligned(const Params& params) {
   return bits % 16 == 0;
 }
 
-// Calls `launch(type, width, terms, thread_blocks)`, with the second and third as constants.
+// Calls `launch(type, width, terms, thread_blocks)`. `type` is a value of the element type. `width`
+// (the cells in a vector) and `terms` (the number of terms) are compile-time constants.
 template <typename Params, typename Launch>
 void WithFusedShape(const Params& params, Launch launch) {
   WithType(params.dtype, [&](auto type) {

@@ -20,13 +20,15 @@ inline void Check(cudaError_t error) {
   throw std::runtime_error(
       std::string("CUDA reports: ") + cudaGetErrorString(error) +
       (unsupported
-           ? ". This build does not cover the card or its driver. Put an nvcc that does first on "
-             "PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
-             "mxnet_dropblock's source. python -m mxnet_dropblock doctor says more"
+           ? ". This build of mxnet_dropblock does not support the GPU or its driver. Put an nvcc "
+             "that supports both first on PATH, and run pip install --force-reinstall --no-deps "
+             "--no-cache-dir on mxnet_dropblock's source. For details, run python -m "
+             "mxnet_dropblock doctor"
            : ""));
 }
 
-// Launches on a stream. From Hopper on, a kernel may start while its predecessor still runs.
+// Launches kernels on a stream. On Hopper and later GPUs, `overlap` lets a kernel start while the
+// previous kernel still runs.
 struct Launcher {
   cudaStream_t stream;
   bool overlap;
@@ -36,7 +38,8 @@ struct Launcher {
   void Launch(void (*kernel)(Parameters...), uint32_t thread_blocks, uint32_t threads,
               size_t shared_bytes, const Arguments&... arguments) const {
 #if CUDART_VERSION >= 11080
-    // Drivers before 510 lack cudaLaunchKernelEx. No card of theirs can overlap.
+    // Only an overlapping launch uses cudaLaunchKernelEx, which drivers before 510 lack. Those
+    // drivers support no card on which kernels can overlap.
     if (overlap) {
       cudaLaunchAttribute early{};
       early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -68,8 +71,8 @@ __device__ __forceinline__ void FetchIntoL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// The sum over a thread block of whole warps, for all its threads. `*shared` must be zero, behind a
-// barrier.
+// Returns the sum of `value` over the thread block, in every thread. The thread block must consist
+// of whole warps. The caller must first set `*shared` to zero, and then pass a barrier.
 __device__ __forceinline__ uint32_t SumOverThreadBlock(uint32_t value, uint32_t* shared) {
 #if __CUDA_ARCH__ >= 800
   value = __reduce_add_sync(~0u, value);

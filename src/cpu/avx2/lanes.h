@@ -6,8 +6,9 @@
 #include "core/apply/activation.h"
 #include "cpu/half.h"
 
-// Set on each function. A compiler flag for the whole file would also put AVX2 into inline
-// functions from headers, and the linker might then pick those copies for every caller.
+// Each function that uses AVX2 carries this attribute. A compiler flag for the whole file would
+// also put AVX2 into inline functions from headers, and the linker might then pick those copies for
+// every caller, even on a processor without AVX2.
 #define DROPBLOCK_AVX2 __attribute__((target("avx2,f16c,popcnt,bmi,bmi2")))
 
 namespace dropblock::cpu::avx2 {
@@ -64,9 +65,11 @@ DROPBLOCK_AVX2 inline __m256d TimesInFloat32(__m256d values, float factor) {
   return _mm256_cvtps_pd(_mm256_cvtpd_ps(values) * factor);
 }
 
-// The bits of a mask word, from bit `first` on, for a vector of cells.
+// The bits of a mask word that belong to one vector of cells, from bit `first` on. `For` expands
+// them into lanes that are all ones for a kept cell, and all zeros for a dropped cell. Its argument
+// only selects the type of vector.
 struct KeptLanes {
-  __m256i word;  // in each lane
+  __m256i word;  // the mask word, repeated in each lane
   int first;
 
   DROPBLOCK_AVX2 __m256 For(__m256) const {
@@ -79,7 +82,7 @@ struct KeptLanes {
   }
 };
 
-// For ApplyToCell and Leak.
+// These two overloads let ApplyToCell and Leak (in core/apply) work on vectors.
 template <typename Vector>
 DROPBLOCK_AVX2 inline void ZeroUnless(const KeptLanes& kept, Vector& values) {
   values = And(kept.For(values), values);
@@ -90,7 +93,8 @@ DROPBLOCK_AVX2 inline void ReplaceUnless(const KeptLanes& kept, Vector& values,
   values = Choose(kept.For(values), values, others);
 }
 
-// As RoundingTo.
+// The vector version of RoundingTo. It rounds each lane as storing it in an element of type T
+// would.
 template <typename T>
 struct RoundingLanesTo {
   DROPBLOCK_AVX2 static void Round(__m256d&) {}
@@ -101,7 +105,8 @@ struct RoundingLanesTo {
   }
 };
 
-// As Activate, with a bit for each lane. `slope` is the activation's for T.
+// The vector version of Activate. It applies the activation to `values`, and returns a bit for each
+// lane, which is set if the function's slope is 1 there. `slope` must be activation.SlopeFor<T>().
 template <typename T, typename Vector>
 DROPBLOCK_AVX2 inline uint32_t ActivateLanes(Vector& values, const Activation& activation,
                                              float slope) {

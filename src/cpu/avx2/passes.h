@@ -1,4 +1,4 @@
-// The passes over a tensor with AVX2, 32 cells and so one mask word at a time.
+// The passes over a tensor with AVX2. They take 32 cells at a time, which is one word of the mask.
 #pragma once
 
 #include "cpu/avx2/lanes.h"
@@ -12,10 +12,11 @@ DROPBLOCK_INLINE uint32_t WordAt(const uint8_t* mask, size_t cell) {
   return word;
 }
 
-// Loads the vector at `i` among the 32 cells from `word` on.
+// Loads the vector that begins at cell `i` of the 32 cells from `word` on, and prefetches later
+// cells.
 template <typename T>
 DROPBLOCK_AVX2 inline auto LoadStreaming(const T* word, int i) {
-  // The hardware's prefetcher stops at each 4 KB page; this runs ahead of it.
+  // The hardware's prefetcher stops at the end of each 4 KB page, so this code runs ahead of it.
   constexpr size_t kPrefetchBytes = 2048;
   if (i * sizeof(T) % 64 == 0) {
     __builtin_prefetch(reinterpret_cast<const char*>(word + i) + kPrefetchBytes, 0, 2);
@@ -23,7 +24,8 @@ DROPBLOCK_AVX2 inline auto LoadStreaming(const T* word, int i) {
   return Load(word + i);
 }
 
-// out = (kept ? in * scale : 0), for the whole mask words from cell `begin` to cell `end`.
+// Computes out = (kept ? in * scale : 0) for the cells from `begin` to `end`, which must be whole
+// mask words.
 template <typename T, bool kAccumulate, bool kBypassCache>
 DROPBLOCK_AVX2 void ApplyWords(const CellRange range, size_t begin, size_t end) {
   const T* in = static_cast<const T*>(range.params.in);
@@ -42,7 +44,7 @@ DROPBLOCK_AVX2 void ApplyWords(const CellRange range, size_t begin, size_t end) 
   if (kBypassCache) _mm_sfence();
 }
 
-// The formula of FusedForwardParams, for whole mask words.
+// Computes the formula of FusedForwardParams, for a range of whole mask words.
 template <typename T, int kTerms>
 DROPBLOCK_AVX2 void FusedForwardWords(const ForwardRange range, size_t begin, size_t end) {
   const FusedForwardParams& params = range.params;
@@ -78,7 +80,7 @@ DROPBLOCK_AVX2 void FusedForwardWords(const ForwardRange range, size_t begin, si
   }
 }
 
-// The formula of FusedBackwardParams, for whole mask words.
+// Computes the formula of FusedBackwardParams, for a range of whole mask words.
 template <typename T, int kTerms>
 DROPBLOCK_AVX2 void FusedBackwardWords(const BackwardRange range, size_t begin, size_t end) {
   const FusedBackwardParams& params = range.params;
@@ -113,7 +115,8 @@ DROPBLOCK_AVX2 void FusedBackwardWords(const BackwardRange range, size_t begin, 
   }
 }
 
-// Gives the range's whole mask words to `words`, and the cells at its ends to `cells`.
+// Calls the vector function `words` on the part of the range that is whole mask words, and the
+// scalar function `cells` on the cells that are left over at each end.
 template <typename Range>
 void InWordsAndCells(const Range& range, void (*words)(Range, size_t, size_t),
                      void (*cells)(Range, size_t, size_t)) {

@@ -5,8 +5,9 @@
 
 namespace dropblock::cpu {
 
-// Calls `visit(i)` for each index below `count`. Neighbours in a list of starts often share a word,
-// so that each store would wait for the one before. Eight distant parts of the list take turns.
+// Calls `visit(i)` for each index below `count`, taking turns among eight distant parts of that
+// range. Neighbours in a list of block starts often write to the same word, so in plain order each
+// store would wait for the store before it.
 template <typename Visit>
 DROPBLOCK_INLINE void VisitInTurns(size_t count, Visit visit) {
   const size_t part = count / 8;
@@ -19,7 +20,8 @@ DROPBLOCK_INLINE void VisitInTurns(size_t count, Visit visit) {
 
 class BoxMarker {
  public:
-  // `marks` has `words` words, and one more for what misses them.
+  // `marks` holds a bit for each cell, in `words` words. One spare word must follow them, which
+  // receives the writes that fall outside.
   DROPBLOCK_INLINE BoxMarker(const Geometry& geometry, uint64_t* marks, uint32_t words)
       : geometry_(geometry),
         painter_(geometry),
@@ -27,7 +29,9 @@ class BoxMarker {
         cells_(Min<uint64_t>(uint64_t{64} * words, INT32_MAX)),
         miss_(64 * words) {}
 
-  // Each offset is the first cell of that position's segment, counted from that of `marks`.
+  // Sets the bits of the `count` blocks at `positions`. A position counts within its segment (see
+  // Geometry). `offsets[i]` is the first cell of block i's segment, counted from the first cell of
+  // `marks`.
   DROPBLOCK_INLINE void Mark(const uint32_t* positions, const uint32_t* offsets,
                              size_t count) const {
     if (painter_.IsSmall()) {
@@ -48,8 +52,10 @@ class BoxMarker {
  private:
   static constexpr size_t kGroup = 512;
 
-  // Every box takes as many words as a whole block, some of them empty, which needs no branch. A
-  // word that begins before `marks` is lost; the block that it belongs to cannot reach the tile.
+  // Does Mark's work for at most kGroup small blocks. A box is the part of a block that lies in the
+  // map. To avoid a branch, every box is written as the same number of words as a whole block, and
+  // some of those words may be empty. A word that begins before `marks` is discarded, which is safe
+  // because its block cannot reach the tile.
   DROPBLOCK_INLINE void MarkSmall(const uint32_t* positions, const uint32_t* offsets,
                                   size_t count) const {
     uint32_t cells[kGroup], runs[kGroup], rows[kGroup];
@@ -59,7 +65,8 @@ class BoxMarker {
       runs[i] = box.run;
       rows[i] = positions[i] < geometry_.segment_positions ? box.rows : 0;
     }
-    const BoxMarker self = *this;  // the stores below could otherwise change its members
+    // Without this local copy, the compiler must assume that the stores below change the members.
+    const BoxMarker self = *this;
     for (uint32_t word = 0; word < painter_.words_down; ++word) {
       const uint32_t row = word * painter_.rows_per_word, offset = row * painter_.row_stride;
       VisitInTurns(count, [&](size_t i) {
@@ -77,7 +84,8 @@ class BoxMarker {
   }
 
   const Geometry& geometry_;
-  const BoxPainter<uint64_t, 56> painter_;  // so a pattern fits eight bytes wherever it begins
+  // A pattern of 56 bits fits in eight bytes, at whichever bit of the first byte it begins.
+  const BoxPainter<uint64_t, 56> painter_;
   char* const bytes_;
   const int cells_;
   const uint32_t miss_;

@@ -10,7 +10,8 @@
 namespace dropblock::cpu {
 namespace {
 
-// Two copies of a tile's bits, 32 KB, fit the L1 cache.
+// The mask is drawn in tiles, which are ranges of cells in memory order. Rasterizer needs two
+// copies of a tile's bits. At this size they take 32 KB, and fit in the L1 cache.
 constexpr uint32_t kTileCells = 1 << 17;
 
 uint64_t TakeKeyFromSequence(const MaskParams& params) {
@@ -26,7 +27,7 @@ uint64_t TakeKeyFromSequence(const MaskParams& params) {
   return counter.Key(params.seed, params.device, params.rank);
 }
 
-// Fills the mask but for its padding, and returns how many cells it keeps.
+// Draws the mask, and returns how many cells it keeps. The caller must clear the mask's padding.
 uint32_t Rasterize(const Geometry& geometry, const StartDistribution& distribution, uint64_t key,
                    uint32_t* mask) {
   const uint32_t cells = geometry.cells;
@@ -36,15 +37,16 @@ uint32_t Rasterize(const Geometry& geometry, const StartDistribution& distributi
     memset(mask, keep ? 0xFF : 0, CeilDiv(cells, 8u));
     return keep ? cells : 0;
   }
-  // A tile must also sample the blocks that start up to `reach` cells before it. It is made large
-  // enough to keep that repeated work under a quarter.
+  // A tile must also sample the blocks that start up to `reach` cells before it, which repeats work
+  // of the previous tile. Tiles are made large enough that this adds at most a quarter, unless that
+  // would leave a thread without a tile.
   const uint32_t threads = ThreadsFor(cells);
   const uint64_t wanted = Max<uint64_t>(kTileCells, uint64_t{4} * geometry.reach);
   const uint32_t tile_cells =
       CeilDiv<uint64_t>(Min<uint64_t>(wanted, CeilDiv(cells, threads)), 512) * 512;
   const uint32_t tiles = CeilDiv(cells, tile_cells), parts = Min(threads, tiles);
 
-  // Allocated here because an exception must not leave a parallel region.
+  // The scratch space is allocated here, because an exception must not leave a parallel region.
   const size_t scratch_words = Tile::ScratchWords(tile_cells, geometry.reach);
   const std::unique_ptr<uint64_t[]> scratch(new uint64_t[parts * scratch_words]);
   const Kernels& kernels = ChosenKernels();

@@ -5,7 +5,7 @@
 
 namespace dropblock::cpu {
 
-// As in Device.
+// These implement `draw` and `load` of Device (core/device.h).
 void Draw(const MaskParams& params, const MaskState& state, void*);
 void Load(const UserMask& mask, const MaskState& state, void*);
 

@@ -1,9 +1,11 @@
-// mask = ~dilate(starts, block), for one tile.
+// Draws one tile of a mask on the CPU: mask = ~dilate(starts, block). A tile is a range of cells in
+// memory order. docs/mask-format.md defines positions, starts, chunks and darts, and
+// core/mask/geometry.h defines segments.
 //
-// This marks the first cell of each block, and then dilates the marks into blocks by shifting the
-// whole tile, which costs the same at any density and in any layout. Blocks that overhang are
-// marked whole instead. The loops are plain, so that the compiler vectorises them for each
-// instruction set that inlines them.
+// Rasterizer marks the first cell of each block, and then dilates the marks into blocks by shifting
+// the whole tile, which costs the same at any density and in any layout. If blocks may overhang the
+// map, it marks all their cells directly instead. The loops use no intrinsics, so that the compiler
+// vectorises them for each instruction set that inlines them.
 #pragma once
 
 #include <initializer_list>
@@ -19,16 +21,17 @@ struct Tile {
   const Geometry* geometry;
   const StartDistribution* distribution;
   uint64_t key;
-  uint32_t begin, end;  // `begin` is a multiple of 128
-  uint64_t* scratch;    // ScratchWords() long
-  uint64_t* mask;       // of the whole tensor
+  uint32_t begin, end;  // the tile's cells; `begin` is a multiple of 128
+  uint64_t* scratch;    // room for ScratchWords() words
+  uint64_t* mask;       // the mask of the whole tensor
 
   static size_t ScratchWords(uint32_t cells, uint32_t reach) {
     return 2 * ((size_t{cells} + reach) / 64 + 4);
   }
 };
 
-// Enough chunks to hide the generator's latency, few enough to stay in the L1 cache.
+// The number of chunks that are sampled together. It is large enough to hide the generator's
+// latency, and small enough that the batch stays in the L1 cache.
 constexpr uint32_t kBatch = 64;
 constexpr uint32_t kLanes = 8;
 
@@ -40,7 +43,8 @@ struct alignas(32) PhiloxOutputs {
   uint32_t x[kBatch], y[kBatch], z[kBatch], w[kBatch];
 };
 
-// Philox for the first `count` counters, which may be rounded up to a multiple of kLanes.
+// A function that computes Philox output number `index` of each of the first `count` chunks in
+// `counters`. It may round `count` up to a multiple of kLanes.
 using PhiloxBatch = void (*)(const PhiloxCounters& counters, uint32_t count, uint32_t index,
                              uint64_t key, PhiloxOutputs* outputs);
 
@@ -105,9 +109,9 @@ class Rasterizer {
     queued_ = 0;
   }
 
-  // Lists the starts of the queued chunks by ForEachDart's rule, and returns their number. The
-  // darts in a chunk's first two Philox outputs need no branch. The rare chunk with more is redone
-  // alone.
+  // Lists the starts of the queued chunks in `positions_` and `offsets_`, by ForEachDart's rule,
+  // and returns their number. The darts in a chunk's first two Philox outputs are listed without a
+  // branch. The rare chunk that has more darts is sampled again afterwards, by ForEachDart itself.
   DROPBLOCK_INLINE size_t ListSparseStarts() {
     constexpr uint32_t kMost = kDartsInFirstOutput + kDartsPerOutput;
     PhiloxOutputs &first = outputs_[0], &second = outputs_[1];
@@ -120,7 +124,7 @@ class Rasterizer {
       for (uint32_t k = 0; k <= kMost; ++k) count += first.x[i] < distribution_.tails[k];
       counts[i] = count;
     }
-    // Each chunk's darts side by side, in the order in which they are thrown.
+    // pairs[i] holds chunk i's darts, two in each word, in the order in which they are thrown.
     uint32_t pairs[kBatch][kLanes];
     for (size_t i = 0; i < kBatch; ++i) {
       pairs[i][0] = first.y[i], pairs[i][1] = first.z[i], pairs[i][2] = first.w[i];
@@ -156,7 +160,8 @@ class Rasterizer {
     return listed;
   }
 
-  // The same by DenseStarts' rule. Starts in long rows are marked at once, and not listed.
+  // Lists the starts of the queued chunks by DenseStarts' rule, and returns how many it listed. If
+  // the rows of positions are long, it marks the starts directly and lists none.
   DROPBLOCK_INLINE size_t ListDenseStarts() {
     PhiloxOutputs& outputs = outputs_[0];
     uint32_t below[kBatch] = {}, undecided[kBatch];
@@ -183,7 +188,8 @@ class Rasterizer {
         MarkRows(offset, position, below[i] & LowBits(geometry_.segment_positions - position));
         continue;
       }
-      // Eight entries at a time: writing a few too many is cheaper than a branch for each.
+      // This writes eight entries at a time. Writing a few too many is cheaper than a branch for
+      // each entry.
       size_t at = listed;
       listed += __builtin_popcount(below[i]);
       for (uint32_t starts = below[i]; starts; at += kLanes) {
@@ -197,12 +203,12 @@ class Rasterizer {
     return listed;
   }
 
-  // The same by CountedStart's rule.
+  // Lists the starts of the queued chunks by CountedStart's rule, and returns their number.
   DROPBLOCK_INLINE size_t ListCountedStarts() {
     PhiloxOutputs& outputs = outputs_[0];
     philox_(counters_, queued_, 0, tile_.key, &outputs);
     const size_t queued = queued_;
-    uint32_t place = 0;  // in the chunk
+    uint32_t place = 0;  // which of a chunk's four blocks is being listed
     for (const uint32_t* words : {outputs.x, outputs.y, outputs.z, outputs.w}) {
 #pragma omp simd
       for (size_t i = 0; i < queued; ++i) {
@@ -215,7 +221,8 @@ class Rasterizer {
     return place * queued;
   }
 
-  // Adjacent positions in a row start at adjacent cells, so a row's bits are marked together.
+  // Marks the starts of one dense chunk, where bit i of `starts` stands for `position` + i. Blocks
+  // at adjacent positions in a row start at adjacent cells, so a row's bits are marked together.
   DROPBLOCK_INLINE void MarkRows(uint32_t offset, uint32_t position, uint64_t starts) {
     if (geometry_.wrap_count == 0) return MarkWord(offset + position, starts);
     const Divisor row = geometry_.wraps[0].period;
@@ -228,7 +235,8 @@ class Rasterizer {
     }
   }
 
-  // Marks 32 adjacent cells, of which some may lie before the origin.
+  // ORs the 32 bits of `word` into the marks, from `cell` on. Some of those cells may lie before
+  // `origin_`, and their bits go to the spare word after the marks.
   DROPBLOCK_INLINE void MarkWord(uint32_t cell, uint64_t word) {
     const uint32_t low = cell / 64, high = (cell + 64) / 64, shift = cell % 64;
     marks_[Min(low, words_)] |= word << shift;
@@ -238,7 +246,8 @@ class Rasterizer {
   // Turns the listed positions into cells, and sets their bits.
   DROPBLOCK_INLINE void Mark(size_t listed) {
     const uint32_t miss = 64 * words_;
-    // A loop for each number of wraps, so that each vectorises.
+    // The compiler makes a copy of the inner loop for each number of wraps (see Geometry::CellOf).
+    // That number is a constant in each copy, which lets the copy be vectorised.
     DROPBLOCK_UNROLL
     for (uint32_t wraps = 0; wraps <= 3; ++wraps) {
       if (wraps != geometry_.wrap_count) continue;
@@ -278,19 +287,20 @@ class Rasterizer {
   const StartDistribution distribution_;
   const PhiloxBatch philox_;
 
-  // `marks_` has `words_` words, from cell `origin_` on: the tile, and before it the cells at which
-  // a block that reaches into the tile can start.
+  // `marks_` has `words_` words, with a bit for each cell from cell `origin_` on. It covers the
+  // tile, and the cells before the tile at which a block that reaches into the tile can start.
   uint32_t origin_, words_;
   uint64_t *marks_, *spare_;
 
   uint32_t queued_ = 0;
   PhiloxCounters counters_{};
-  uint32_t segment_offsets_[kBatch];  // each chunk's segment's first cell minus `origin_`
+  // For each queued chunk, this holds the first cell of the chunk's segment, minus `origin_`.
+  uint32_t segment_offsets_[kBatch];
   PhiloxOutputs outputs_[2] = {};
   uint32_t positions_[32 * kBatch], offsets_[32 * kBatch];
 };
 
-// The number of set bits among the cells from `begin` to `end`.
+// Returns the number of set bits among the cells from `begin` to `end`.
 DROPBLOCK_INLINE uint32_t CountKept(const uint32_t* mask, uint32_t begin, uint32_t end) {
   const uint32_t first = begin / 32, last = (end - 1) / 32;
   uint32_t kept = __builtin_popcount(mask[first] & BitsInRange(first, begin, end));

@@ -1,6 +1,6 @@
-// to[sample][cell][channel] = from[sample][channel][cell], for bits.
+// Transposes a mask's bits: to[sample][cell][channel] = from[sample][channel][cell].
 //
-// It works on eight squares of 32x32 bits at a time, one in each lane of a vector.
+// Transposer works on eight squares of 32x32 bits at a time, one in each lane of a vector.
 #pragma once
 
 #include "core/mask/transpose.h"
@@ -8,11 +8,11 @@
 namespace dropblock::cpu {
 
 struct Transposition {
-  const uint8_t* from;  // readable for 8 bytes past its end
+  const uint8_t* from;  // must be readable for 8 bytes past its end
   uint32_t* to;
   uint32_t channels, plane_cells;
-  // The range of sample * plane_cells + cell to do. `begin` is a multiple of 32, so that threads
-  // share no word.
+  // The job covers the cells whose index, sample * plane_cells + cell, lies in this range. `begin`
+  // is a multiple of 32, so that no two threads write to the same word.
   uint32_t begin, end;
 };
 

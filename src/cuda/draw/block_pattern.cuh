@@ -5,20 +5,23 @@
 
 namespace dropblock::cuda {
 
-// Spare words before and after a tile. Writes that miss the tile go there, which saves a branch.
-// Each lane has its own, so that they do not collide. Multiples of four keep the tile aligned.
+// The numbers of spare words before and after a tile. Writes that miss the tile go to a spare word,
+// which saves a branch. Each lane has its own spare word after the tile, so that the lanes' writes
+// do not collide. Both numbers are multiples of four, which keeps the tile aligned to 16 bytes.
 constexpr uint32_t kWordsBefore = 4, kWordsAfter = 36;
 
-// A bit for each cell of a tile, set if dropped. Cells are counted from its start, and may miss it.
+// A bit for each cell of a tile, which is set if the cell is dropped. Cells are counted from the
+// tile's start. A caller may pass cells outside the tile, whose bits then have no effect.
 struct BitTile {
-  uint32_t address;  // in shared memory, of the word before the tile
-  uint32_t spare;    // this lane's spare word, counted from there
+  uint32_t address;  // the address in shared memory of the word before the tile
+  uint32_t spare;    // this lane's spare word, counted in words from `address`
   int cells;
 
   __device__ __forceinline__ BitTile(const void* tile, int size) : cells(size) {
     address = uint32_t(__cvta_generic_to_shared(tile)) - 4;
     spare = 1 + CeilDiv(size, 128) * 4 + threadIdx.x % 32;
-    // Keeps both in registers. The compiler would derive them anew, and slowly, for each write.
+    // This keeps both values in registers. The compiler would otherwise recompute them for each
+    // write, which is slow.
     asm("" : "+r"(address), "+r"(spare));
   }
 
@@ -35,10 +38,13 @@ struct BitTile {
   }
 };
 
-// A block as a 32-cell pattern that nested loops repeat. The pattern holds as many of the block's
-// rows as fit: all of a 3x3 block on a map 14 wide.
+// A dropped block, described as a pattern of 32 cells that nested loops repeat. The pattern holds
+// as many of the block's rows as fit. For example, it holds all of a 3x3 block on a map 14 cells
+// wide.
 struct BlockPattern {
-  // The last step is pulled back to end with the block, and overlaps the one before.
+  // A loop that repeats the pattern `count` times, `step` cells apart. The last repeat is pulled
+  // back to offset `last`, so that it ends where the block ends. It may overlap the repeat before
+  // it.
   struct Loop {
     uint32_t count = 1;
     Divisor step;
@@ -96,7 +102,7 @@ struct BlockPattern {
     if (!kNested) return set_inner(cell);
 
     if (cell >= bits.cells || cell + int(reach) < 0) return;
-    // Skips the steps of the outer loop that end before the tile, or start after it.
+    // The outer loop skips the steps that end before the tile, or that start after it.
     const int short_by = -(cell + int(reach - outer.last));
     const uint32_t room = bits.cells - cell;
     const uint32_t end = outer.last < room ? outer.count : outer.step.Divide(room - 1) + 1;

@@ -1,6 +1,6 @@
-// For large blocks, where thousands may cover one cell. Setting each block's bits would take time
-// in proportion to that overlap. So only their first cells are set, and then dilated into blocks by
-// shifting the whole mask.
+// A second way to draw a mask, for blocks so large that thousands may cover one cell. Setting each
+// block's bits would take time in proportion to that overlap. So only the first cell of each block
+// is set, and those cells are then dilated into blocks by shifting the whole mask.
 #pragma once
 
 #include <vector>
@@ -12,15 +12,17 @@ namespace dropblock::cuda {
 
 constexpr uint32_t kDilateThreads = 256;
 
-// Up to a rate of 0.9, at most about 150 blocks cover a cell on average, which is fast enough.
+// Whether the mask is drawn by dilation. Up to a rate of 0.9, at most about 150 blocks cover a cell
+// on average, and setting each block's bits is fast enough. The host cannot see a rate that is in
+// an array, and so treats it as high.
 inline bool IsDilated(const MaskParams& params) {
   const uint32_t count = params.tensor.count;
   return params.tensor.OverlapsDeeply() &&
          (count ? count > 150 : params.rate_array.data || params.rate > 0.9);
 }
 
-// Cuts the geometry's block down to one cell, and returns the shifts that restore it. Each doubles
-// the copies of that cell along an axis.
+// Cuts the geometry's block down to one cell, and returns the shifts with which Dilate restores the
+// block. Each shift doubles the copies of that cell along an axis, or adds the last missing copies.
 inline std::vector<uint32_t> TakeShifts(Geometry* geometry) {
   std::vector<uint32_t> shifts;
   for (Repeats& repeats : geometry->block) {
@@ -33,7 +35,7 @@ inline std::vector<uint32_t> TakeShifts(Geometry* geometry) {
   return shifts;
 }
 
-// to[cell] = from[cell] & from[cell - shift], where 1 means kept.
+// Computes to[cell] = from[cell] & from[cell - shift], where 1 means kept.
 __global__ void __launch_bounds__(kDilateThreads)
     Dilate(MaskState state, const uint32_t* from, uint32_t shift, uint32_t* to) {
   const int word = blockIdx.x * kDilateThreads + threadIdx.x, back = word - int(shift / 32);

@@ -9,10 +9,13 @@
 
 namespace dropblock::cuda {
 
-// The largest tile with which a multiprocessor still holds kTilesPerMultiprocessor thread blocks.
+// Returns the size, in mask words, of the largest tile with which a multiprocessor still holds
+// kTilesPerMultiprocessor thread blocks. A tile is the range of cells that one thread block draws
+// in its shared memory.
 inline uint32_t MostTileWords(const Gpu& gpu) {
-  constexpr int kLittleBytes = 64 << 10;  // as on a T4 or a P100
-  // With the rest, this fits in the 48 KB that every card allows one thread block.
+  constexpr int kLittleBytes = 64 << 10;  // the shared memory of a T4's or P100's multiprocessor
+  // A tile of this many words, plus kBytesBesideTile, fits in the 48 KB of shared memory that every
+  // card allows one thread block.
   constexpr int kLimit = 8192;
   const int shared = strategy == Strategy::kLittleMemory ? kLittleBytes : gpu.shared_bytes;
   const int spare = shared / int(kTilesPerMultiprocessor) - gpu.reserved_bytes - kBytesBesideTile;
@@ -69,8 +72,8 @@ inline void DrawBits(const MaskParams& params, const MaskState& state, void* str
   Geometry geometry = MakeGeometry(params.tensor, params.sample_offset);
   const auto shifts = IsDilated(params) ? TakeShifts(&geometry) : std::vector<uint32_t>();
 
-  // Each shift moves the mask to the other of two buffers, so it starts in whichever makes it end
-  // in the right one.
+  // Each shift of a dilation moves the mask to the other of two buffers. So the mask is drawn into
+  // whichever buffer makes it end in the right one.
   const uint32_t words = MaskState::MaskWords(state.cells);
   uint32_t* mask = transposed ? params.scratch : state.mask;
   uint32_t* spare = transposed ? params.scratch + words : params.scratch;
@@ -90,14 +93,16 @@ inline void DrawBits(const MaskParams& params, const MaskState& state, void* str
 }
 
 inline void LaunchScaleEachSample(const MaskState& state, void* stream) {
-  // About eight mask words a thread.
+  // Each thread counts about eight mask words.
   const uint32_t threads = Min(CeilDiv(state.group_cells.value, 32u * 32 * 8) * 32, 1024u);
   Overlapping(stream).Launch(ScaleEachSample, state.Groups(), threads, 0, state);
 }
 
 inline void Draw(const MaskParams& params, const MaskState& state, void* stream) {
   DrawBits(params, state, stream);
-  // Rasterize has written one scale for the whole tensor, from a count taken before any dilation.
+  // Rasterize has written only one scale for the whole tensor, from a count taken before any
+  // dilation. So the mask is counted again if each sample needs its own scale, or if the scale
+  // depends on a count that dilation has changed.
   const bool counts =
       params.normalize == Normalize::kBatch || params.normalize == Normalize::kSample;
   if (!state.HasOneScale() || (counts && IsDilated(params))) LaunchScaleEachSample(state, stream);

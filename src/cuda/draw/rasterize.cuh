@@ -1,4 +1,4 @@
-// The kernel that draws a mask into the state, a tile per thread block.
+// The kernel that draws a mask. Each thread block draws one tile, a range of cells in memory order.
 #pragma once
 
 #include "cuda/draw/rate_and_key.cuh"
@@ -7,16 +7,18 @@
 
 namespace dropblock::cuda {
 
-// Thread blocks that share a multiprocessor hide each other's barriers. With fewer than 4, masks of
-// small blocks are drawn more slowly. More than 5 do not fit at once.
+// Thread blocks that share a multiprocessor hide each other's waits at barriers. With fewer than 4
+// on a multiprocessor, masks of small blocks are drawn more slowly. More than kResidentTiles do not
+// fit at once.
 constexpr uint32_t kTilesPerMultiprocessor = 4;
 #if __CUDA_ARCH__ == 750
-constexpr uint32_t kResidentTiles = 4;  // Turing holds only 1024 threads
+constexpr uint32_t kResidentTiles = 4;  // A Turing multiprocessor holds only 1024 threads.
 #else
 constexpr uint32_t kResidentTiles = 5;
 #endif
 
-// The shared memory of Rasterize that does not grow with the tile. 32 is for a count and padding.
+// The shared memory of Rasterize that does not grow with the tile. The last 32 bytes allow for the
+// count of kept cells and for padding.
 constexpr int kBytesBesideTile = sizeof(TileShared) + 4 * (kWordsBefore + kWordsAfter) + 32;
 
 struct RasterizeJob {
@@ -26,9 +28,9 @@ struct RasterizeJob {
   BlockPattern block;
   TilePainter painter;
   MaskState state;
-  uint32_t* mask;                  // the state's, or scratch
-  StartDistribution distribution;  // for `params.rate`
-  Workspace::Slot slot;            // for `params.rate_array`
+  uint32_t* mask;                  // the output: the state's mask, or scratch space
+  StartDistribution distribution;  // used if the host knows the rate
+  Workspace::Slot slot;            // used if the rate is in `params.rate_array`
   unsigned long long* total;
   uint32_t tiles;
   uint32_t tile_words;  // a multiple of 4
@@ -40,7 +42,8 @@ struct RasterizeJob {
   }
 };
 
-// Writes the complement of a tile of dropped cells, and returns this thread's count of kept ones.
+// Writes a tile's bits to the mask, inverted so that 1 means kept. Returns the number of kept cells
+// among those that this thread wrote.
 __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells, uint4* mask) {
   uint32_t kept = 0;
 #pragma unroll 1
@@ -52,8 +55,9 @@ __device__ __forceinline__ uint32_t WriteTile(const uint4* tile, uint32_t cells,
   return kept;
 }
 
-// The last thread block to get here writes the scale, and returns true. It also updates the
-// generators and the cache of distributions, which is safe only now that all have read them.
+// Adds a tile's kept cells to the total. The last thread block to get here writes the scale, and
+// returns true. It also updates the generators and the cache of distributions, which is safe only
+// once all thread blocks have read them.
 __device__ __forceinline__ bool Finish(const RasterizeJob& job, const TileShared& shared,
                                        uint32_t kept) {
   if (!IsLastToCount(job.total, job.tiles, kept)) return false;
@@ -64,8 +68,9 @@ __device__ __forceinline__ bool Finish(const RasterizeJob& job, const TileShared
   return true;
 }
 
-// For a whole thread block. Returns true in the one thread of the kernel that wrote the scale. With
-// kFences, all tiles are visible to the device by then, and not only once the kernel has ended.
+// Draws tile number `index`. All threads of a thread block must call this together. Returns true in
+// the one thread of the kernel that wrote the scale. With kFences, all tiles are visible to the
+// whole device by then. Without it, they are sure to be visible only once the kernel has ended.
 template <Blocks kBlocks, bool kFences>
 __device__ __forceinline__ bool RasterizeTile(const RasterizeJob& job, uint32_t index) {
   extern __shared__ uint4 tile_with_margins[];
@@ -76,7 +81,8 @@ __device__ __forceinline__ bool RasterizeTile(const RasterizeJob& job, uint32_t 
   const uint32_t cells = min(32 * job.tile_words, geometry.cells - begin);
   const uint32_t warp = threadIdx.x / 32;
 
-  // The key, the rate and its distribution each wait on memory, so separate warps ask at once.
+  // The key, the rate and the rate's distribution must each be read from memory, which is slow. So
+  // separate warps start these reads at the same time.
   const bool has_rate_array = job.params.rate_array.data;
   if (has_rate_array && warp == 2 && 128 * (threadIdx.x % 32) < sizeof(DistributionCache)) {
     FetchIntoL2(reinterpret_cast<char*>(job.slot.cache) + 128 * (threadIdx.x % 32));
@@ -135,17 +141,20 @@ __device__ __forceinline__ bool RasterizeTile(const RasterizeJob& job, uint32_t 
   return Finish(job, shared, kept);
 }
 
-// mask = ~(the union of the blocks at the sampled starts)
-// state.scale[0] = ScaleOf(kept cells)
+// Draws mask = ~(the union of the blocks at the sampled starts), and writes the state's first scale
+// from the number of kept cells.
 //
 // `__launch_bounds__` caps this kernel's registers, so that Apply can start beside it.
 template <Blocks kBlocks>
 __global__ void __launch_bounds__(kRasterizeThreads, kResidentTiles)
     Rasterize(const RasterizeJob job) {
-  // Only the launch overlaps the kernel before. The next one counts on that having finished.
+  // Only this kernel's launch overlaps the previous kernel, and none of its work does. The next
+  // kernel relies on this wait: it loads its data early, and the previous kernel may write that
+  // data.
   AwaitPrevious();
-  // Not if Transpose comes next: started early, its few thread blocks would all crowd onto the
-  // multiprocessors that have room.
+  // The next kernel may start early, unless the mask goes to scratch space, as it does before
+  // Transpose. If Transpose started early, its few thread blocks would all crowd onto the
+  // multiprocessors that still have room.
   if (job.mask == job.state.mask) LetNextStart();
   RasterizeTile<kBlocks, false>(job, blockIdx.x);
 }

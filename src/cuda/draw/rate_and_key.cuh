@@ -24,13 +24,17 @@ __device__ __forceinline__ double ReadRate(const MaskParams& params) {
   return ShareOfRate(Read(params.rate_array), Read(params.share_array));
 }
 
-// Noise that holds random bits is all that the key needs. It also stays the same if an executor
-// runs the call again, which a generator would not.
+// Returns how many of MXNet's generators contribute to the key. On the portable path a call has a
+// noise input, which is the output of a Dropout over ones. In training that input holds random
+// bits, so the key needs no generator. The noise also stays the same if an executor runs the call
+// again, whereas a generator would have moved on.
 __device__ __forceinline__ int GeneratorsInUse(const MaskParams& params) {
   return params.noise.cells && SaysTraining(params.noise.cells) ? 0 : params.generators.count;
 }
 
-// For a thread block's first warp.
+// Returns `params.seed`, unless `params.noise` selects a position in that seed's sequence. Then it
+// returns the key at that position, which comes from the count of masks drawn so far or from the
+// noise's 64 random bits. All lanes of a thread block's first warp must call this together.
 __device__ __forceinline__ uint64_t ReadSeed(const MaskParams& params) {
   const GpuNoise& noise = params.noise;
   if (noise.position == GpuNoise::kNoSequence) return params.seed;
@@ -45,8 +49,11 @@ __device__ __forceinline__ uint64_t ReadSeed(const MaskParams& params) {
   return SequenceKey(params.seed, noise.call + position, noise.replica, params.rank);
 }
 
-// For a thread block's first warp. Inverting a word of a generator's counter keeps the key apart
-// from the numbers that other operators take from that generator.
+// Returns the call's random key in thread 0. All lanes of a thread block's first warp must call
+// this together. If the call has a counter input, the key comes from the seed's sequence, and
+// `*counter` receives the input's value. Otherwise the key is ReadSeed's result plus one number
+// from each generator in use. Inverting a word of a generator's counter keeps that number apart
+// from the numbers that other operators take from the generator.
 __device__ __forceinline__ uint64_t ReadKey(const MaskParams& params, SequenceCounter* counter) {
   unsigned long long sum = 0;
   if (threadIdx.x < GeneratorsInUse(params)) {
@@ -67,7 +74,8 @@ __device__ __forceinline__ uint64_t ReadKey(const MaskParams& params, SequenceCo
                              : ReadSeed(params) + sum;
 }
 
-// For one thread, once all thread blocks have read the key.
+// Advances the count of masks, the generators and the counter input, so that the next call gets a
+// new key. Only one thread may call this, and only once all thread blocks have read the key.
 __device__ __forceinline__ void AdvanceKey(const MaskParams& params, SequenceCounter counter) {
   if (params.noise.masks) atomicAdd(reinterpret_cast<unsigned long long*>(params.noise.masks), 1);
 #pragma unroll 1

@@ -1,4 +1,4 @@
-// The kernels that count a finished mask, for its scales.
+// The kernels that count the kept cells of a finished mask, and compute its scales from the counts.
 #pragma once
 
 #include "cuda/draw/workspace.cuh"
@@ -7,7 +7,7 @@ namespace dropblock::cuda {
 
 constexpr uint32_t kLoadThreads = 256;
 
-// state.mask = user_mask.bits, and state.scale[0] = FirstScaleOf(kept cells).
+// Copies the user's mask into the state, counts its kept cells, and writes the state's first scale.
 __global__ void __launch_bounds__(kLoadThreads)
     LoadMask(UserMask user_mask, MaskState state, unsigned long long* total) {
   __shared__ uint32_t kept_here;
@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(kLoadThreads)
   }
 }
 
-// state.scale[s] = cells / kept cells, of sample s. One thread block takes each sample.
+// Sets each sample's scale to its cells divided by its kept cells. One thread block takes each
+// sample. If the state has only one scale, the whole tensor counts as one sample.
 __global__ void ScaleEachSample(MaskState state) {
   __shared__ uint32_t kept_here;
   LetNextStart();

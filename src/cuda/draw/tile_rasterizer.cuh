@@ -1,5 +1,7 @@
-// One thread block samples the starts of the dropped blocks that reach its tile, and sets their
-// bits.
+// Draws one tile of a mask, which is a range of cells in memory order. One thread block samples the
+// starts of the dropped blocks that reach the tile, and sets those blocks' bits.
+// docs/mask-format.md defines positions, starts, chunks and darts, and core/mask/geometry.h defines
+// segments.
 #pragma once
 
 #include "core/mask/boxes.h"
@@ -11,33 +13,38 @@ namespace dropblock::cuda {
 
 // With 512 threads the barriers take longer, and the kernel measures 1 to 2 microseconds slower.
 constexpr uint32_t kRasterizeThreads = 256;
-// A sparse chunk holds at most 8.6 darts on average, so ten entries a thread nearly always do.
+// The length of the list of darts. Each thread adds the darts of one chunk in a round. A sparse
+// chunk holds at most 8.6 darts on average, so ten entries for each thread are nearly always
+// enough.
 constexpr uint32_t kListCapacity = 10 * kRasterizeThreads;
 
-// How a block's bits are set: by one loop over a BlockPattern, by several, or as a box that is cut
-// at the map's edges.
+// How a dropped block's bits are set: by one loop over a BlockPattern (kFlat), by nested loops over
+// the pattern (kNested), or as a box that is cut at the map's edges (kCut).
 enum class Blocks { kFlat, kNested, kCut };
 using TilePainter = BoxPainter<uint32_t, 32>;
 
 // A thread block's shared memory, besides the tile.
 struct TileShared {
-  double rate;  // kept here, as registers are scarce
+  double rate;  // The rate is kept here because registers are scarce.
   StartDistribution distribution;
-  bool is_new_distribution;  // solved here, for a rate in an array
+  // Whether this thread block had to compute `distribution`, because the cache lacked it.
+  bool is_new_distribution;
   uint64_t key;
   SequenceCounter counter;
   TileSpans spans;
-  uint32_t thrown;  // darts of all rounds so far
+  uint32_t thrown;  // the number of darts in all rounds so far
   struct alignas(8) {
-    uint32_t position;  // a chunk's first within its segment, or its first counted block
-    int segment_cell;   // its segment's first cell, counted from the tile's
+    uint32_t position;  // the chunk's first position in its segment, or its first counted block
+    int segment_cell;   // the first cell of the chunk's segment, counted from the tile's start
   } chunks[kRasterizeThreads];
-  uint32_t list[kListCapacity];  // an index into `chunks` in the high half, a dart in the low one
+  // Each entry holds an index into `chunks` in its high half, and a dart in its low half.
+  uint32_t list[kListCapacity];
 };
 
-// Chunks hold unequal numbers of darts, so a thread that set only its own chunk's blocks would idle
-// most of the time. So in each round every thread samples one chunk and adds its darts to a shared
-// list, and then the threads share out that list evenly.
+// Sets the bits of all dropped blocks that reach a tile. Chunks hold unequal numbers of darts, so a
+// thread that set only its own chunk's blocks would idle most of the time. Instead, in each round
+// every thread samples one chunk and adds its darts to a shared list, and then the threads share
+// out that list evenly. The starts of a dense chunk are listed as if they were darts.
 template <Blocks kBlocks>
 struct TileRasterizer {
   const Geometry& geometry;
@@ -55,9 +62,10 @@ struct TileRasterizer {
       return RasterizeWords(chunks);
     }
     if (shared.distribution.method == SamplingMethod::kCounted) return RasterizeCounted(chunks);
-    // `place` is where this thread's darts stand among all that were thrown.
+    // The tile's darts are numbered across all rounds. `done` counts the darts whose blocks have
+    // been set, and `place` is the number of this thread's first dart in the current round.
     uint32_t done = 0, place = 0, item = threadIdx.x;
-    bool repeat = false;  // the round's darts overflowed the list, so the round is run again
+    bool repeat = false;  // whether the round must run again, as its darts overflowed the list
 #pragma unroll 1
     while (item - threadIdx.x < chunks) {
       if (item < chunks) List(Locate(item), repeat, done, place);
@@ -71,7 +79,8 @@ struct TileRasterizer {
     }
   }
 
-  // Finds the tile's chunk number `item`, and fills this thread's entry of `shared.chunks`.
+  // Returns the source of random words for the tile's chunk number `item`, and describes that chunk
+  // in this thread's entry of `shared.chunks`.
   __device__ __forceinline__ ChunkSource Locate(uint32_t item) const {
     const uint32_t head_size = shared.spans.head.Size();
     const ChunkSpan& span = item < head_size ? shared.spans.head : shared.spans.rest;
@@ -83,7 +92,8 @@ struct TileRasterizer {
     return {shared.key, geometry.StreamOf(segment), chunk};
   }
 
-  // The number of `tails` above `word`. They are in falling order, so this is a binary search.
+  // Returns a chunk's number of darts, which is the number of `tails` above its first random word.
+  // The tails are in falling order, so this is a binary search.
   __device__ __forceinline__ uint32_t CountDarts(uint32_t word) const {
     uint32_t count = 0;
 #pragma unroll
@@ -94,8 +104,9 @@ struct TileRasterizer {
     return count;
   }
 
-  // Lists those of a chunk's starts that fall among the next `capacity`, by the rule of DenseStarts
-  // or of ForEachDart.
+  // Samples a chunk by the rule of DenseStarts or of ForEachDart, and adds its darts to
+  // `shared.list`. The list has room for the `capacity` darts from number `done` on. Darts with
+  // higher numbers are left until the round is repeated.
   __device__ __forceinline__ void List(const ChunkSource& source, bool repeat, uint32_t done,
                                        uint32_t& place) const {
     const bool dense = shared.distribution.method == SamplingMethod::kDense;
@@ -112,15 +123,16 @@ struct TileRasterizer {
       }
       return;
     }
-    // Bit i says whether to list the 16-bit half i of the chunk's words. Halves 0 and 1 were the
-    // count.
+    // Bit i says whether to list the 16-bit half number i of the chunk's random words. Halves 0 and
+    // 1 are not darts, since they gave the count.
     uint32_t wanted =
         (LowBits(max(min(count, int(capacity) - first), 0)) & ~LowBits(max(-first, 0))) << 2;
 #pragma unroll 1
     for (int output = 0;; words = source.WordsAt(++output)) {
       const uint32_t pairs[] = {words.x, words.y, words.z, words.w};
       int slot = first - 2 + kDartsPerOutput * output;
-      asm("" : "+r"(slot));  // or the compiler works it out again for each store
+      // This keeps `slot` in a register. The compiler would otherwise recompute it for each store.
+      asm("" : "+r"(slot));
 #pragma unroll
       for (int i = 0; i < kDartsPerOutput; ++i) {
         const uint32_t entry = __byte_perm(pairs[i / 2], threadIdx.x, i % 2 ? 0x5432 : 0x5410);
@@ -130,7 +142,8 @@ struct TileRasterizer {
     }
   }
 
-  // Where `items` are few, 2^result threads take each.
+  // Returns the base-2 logarithm of the number of threads that share each of `items` items. When
+  // there are far fewer items than threads, each thread sets only a slice of a block's bits.
   __device__ __forceinline__ uint32_t SlicesLog2(uint32_t items) const {
     const uint32_t most = kBlocks == Blocks::kCut
                               ? HighestSetBit(2 * max(painter.words_down, painter.words_across) - 1)
@@ -178,7 +191,8 @@ struct TileRasterizer {
     }
   }
 
-  // Counted chunks all hold four blocks, so nothing is listed.
+  // Sets the blocks when `count` fixes their number on each plane. Every chunk then holds four
+  // blocks, so the threads have equal work without the list.
   __device__ __forceinline__ void RasterizeCounted(uint32_t chunks) const {
     const uint32_t shift = SlicesLog2(chunks);
 #pragma unroll 1
@@ -199,7 +213,8 @@ struct TileRasterizer {
     __syncthreads();
   }
 
-  // With blocks of one cell, a dense chunk's starts are the very bits to set, so nothing is listed.
+  // Sets dense blocks of one cell each. A chunk's starts are then exactly the bits to set, so the
+  // list is not needed.
   __device__ __forceinline__ void RasterizeWords(uint32_t chunks) const {
 #pragma unroll 1
     for (uint32_t first = 0; first < chunks; first += kRasterizeThreads) {

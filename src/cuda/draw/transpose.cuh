@@ -11,8 +11,10 @@ namespace dropblock::cuda {
 // spread them evenly over the multiprocessors.
 constexpr uint32_t kTransposeThreads = 64;
 
-// A task is 32 channels by 32 cells of one sample. Loads coalesce along cells and stores along
-// channels, so tasks are numbered along a few channel groups first, and then along the cells.
+// The division of a transposition into tasks, one for each thread. A task is a group of 32 channels
+// by a group of 32 cells, in one sample. Loads coalesce along cells, and stores along channels. So
+// tasks are numbered first along a few groups of channels (`near_groups`), then along the cells
+// (`cell_groups`), and then along the remaining channels (`far_groups`).
 struct Transposition {
   uint32_t channels, plane_cells;
   Divisor near_groups, cell_groups, far_groups;
@@ -27,11 +29,13 @@ struct Transposition {
     tasks = tensor.batch.extent * far_groups.value * cell_groups.value * near_groups.value;
   }
 
-  // Whether each task writes whole words. If not, tasks OR into shared ones, which must start as 0.
+  // Whether each task writes whole words. If not, tasks OR their bits into words that they share,
+  // so the mask must be cleared first.
   bool FillsWords() const { return channels % 32 == 0; }
 };
 
-// ORs pieces into a mask in rising order, with one atomic for all the pieces of a word.
+// ORs pieces of up to 32 bits into a mask. The pieces must come in rising order of their cells. All
+// pieces that fall into one word are collected, and written with one atomic operation.
 struct PieceWriter {
   uint32_t* mask;
   uint32_t word = 0;
@@ -51,7 +55,7 @@ struct PieceWriter {
   __device__ __forceinline__ void Flush() { Put(~0u, 0); }
 };
 
-// state.mask[sample][cell][channel] = from[sample][channel][cell], for bits.
+// Sets state.mask[sample][cell][channel] = from[sample][channel][cell], for bits.
 template <bool kFillsWords>
 __global__ void __launch_bounds__(kTransposeThreads)
     Transpose(Transposition shape, const uint32_t* from, MaskState state) {

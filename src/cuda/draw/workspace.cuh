@@ -1,4 +1,5 @@
-// Device memory that one stream's calls pass on to each other, and solving a rate on the device.
+// The device memory that the calls on one CUDA stream share, and the device code that uses it. That
+// code counts kept cells, and turns a drop rate into a StartDistribution, which is called solving.
 #pragma once
 
 #include <map>
@@ -9,25 +10,31 @@
 
 namespace dropblock::cuda {
 
-// The distributions last solved for one plane, for rates that only the device knows. A network's
-// nodes share a few planes and rates, so when a rate changes only the first of each has to solve.
+// The distributions that were last solved for one Plane (a size of map and of block), for rates
+// that only the device knows. The nodes of a network share a few planes and rates. So when a rate
+// changes, only the first node with each plane and rate has to solve.
 struct alignas(128) DistributionCache {
   static constexpr uint32_t kRates = 16;
 
-  unsigned long long tags[kRates];  // the plane's serial number and the rate's bits
+  // A tag holds the plane's serial number in its high half, and the rate's bits in its low half.
+  unsigned long long tags[kRates];
   StartDistribution distributions[kRates];
-  uint32_t stored;  // how many so far; a new one replaces the oldest
+  uint32_t stored;  // the number of entries ever stored; a new entry replaces the oldest
 };
 
-// How the thread blocks of DrawAndPass divide its work, and learn that the mask is whole.
+// The counters with which the thread blocks of DrawAndPass divide their work, and learn that the
+// mask is complete.
 struct Handover {
-  unsigned long long tickets;  // launches so far in the high half, started thread blocks in the low
-  // The launches that have finished drawing. It is polled, so it has a cache line to itself.
+  // The high half counts the launches so far. The low half counts the thread blocks that have
+  // started in the current launch.
+  unsigned long long tickets;
+  // The number of launches that have finished drawing. Waiting thread blocks poll it, so it has a
+  // cache line to itself.
   alignas(128) uint32_t drawn;
 };
 
-// Calls on one stream never overlap, and each leaves this ready for the next. So no call needs a
-// kernel to clear it.
+// The device memory of one stream. Calls on one stream never overlap, and each call leaves the
+// memory ready for the next. So no call needs a kernel to clear it.
 class Workspace {
  public:
   struct Slot {
@@ -37,7 +44,8 @@ class Workspace {
 
   static Workspace& Of(int device, cudaStream_t stream) {
     static std::mutex mutex;
-    // Never freed: MXNet's threads may still launch while static objects are destroyed.
+    // The workspaces are never freed, because MXNet's threads may still launch kernels while static
+    // objects are being destroyed.
     static auto& all = *new std::map<std::pair<int, cudaStream_t>, Workspace>;
     const std::lock_guard<std::mutex> lock(mutex);
     return all.try_emplace({device, stream}, stream).first->second;
@@ -48,12 +56,13 @@ class Workspace {
     Check(cudaMemsetAsync(memory_, 0, sizeof(Memory), stream));
   }
 
-  // For IsLastToCount. It is zero between calls.
+  // Returns the total that IsLastToCount adds to. The total is zero between calls.
   unsigned long long* KeptTotal() const { return &memory_->total; }
 
   Handover* MaskHandover() const { return &memory_->handover; }
 
-  // The cache for a plane. A new plane takes the oldest one's, with a new serial number.
+  // Returns the cache of distributions for a plane. A new plane takes over the oldest plane's
+  // cache. It gets a new serial number, so that the old entries do not match its tags.
   Slot SlotFor(const Plane& plane) {
     uint32_t index = 0;
     while (index < kSlots && memcmp(&owners_[index].plane, &plane, sizeof(plane)) != 0) ++index;
@@ -65,7 +74,7 @@ class Workspace {
   }
 
  private:
-  static constexpr uint32_t kSlots = 56;  // which makes about 128 KB
+  static constexpr uint32_t kSlots = 56;  // This many caches take about 128 KB.
 
   struct Memory {
     unsigned long long total;
@@ -80,7 +89,8 @@ class Workspace {
   uint32_t last_serial_ = 0;
 };
 
-// SolveGamma's search, by a warp. Each lane tries one candidate a round, which settles five bits.
+// The search that SolveGamma needs, run by all lanes of a warp together. In each round every lane
+// tries one candidate, which settles five bits of the result.
 struct WarpSearch {
   template <typename Holds>
   DROPBLOCK_INLINE uint32_t operator()(Holds holds) const {
@@ -102,8 +112,9 @@ __device__ __forceinline__ unsigned long long TagOf(const Workspace::Slot& slot,
   return static_cast<unsigned long long>(slot.serial) << 32 | __float_as_uint(rate);
 }
 
-// For a whole warp. Returns whether the cache held the distribution. If not, each thread block
-// solves for itself: waiting for another would hang if that one were not running yet.
+// Fills `distribution` for this plane and rate, and returns whether the cache held it. All lanes of
+// a warp must call this together. If the cache lacks the distribution, each thread block solves it
+// for itself, because waiting for a thread block that is not running yet would hang.
 __device__ __forceinline__ bool FindDistribution(const Workspace::Slot& slot, const Plane& plane,
                                                  float rate, StartDistribution* distribution) {
   const uint32_t known = __ballot_sync(
@@ -122,7 +133,8 @@ __device__ __forceinline__ bool FindDistribution(const Workspace::Slot& slot, co
   return known;
 }
 
-// For one thread, once no thread block of the kernel reads the slot any more.
+// Adds a distribution to the slot's cache. Only one thread may call this, and only once all thread
+// blocks of the kernel have finished reading the cache.
 __device__ __forceinline__ void StoreDistribution(const Workspace::Slot& slot, float rate,
                                                   const StartDistribution& distribution) {
   const uint32_t index = slot.cache->stored++ % DistributionCache::kRates;
@@ -130,11 +142,12 @@ __device__ __forceinline__ void StoreDistribution(const Workspace::Slot& slot, f
   slot.cache->distributions[index] = distribution;
 }
 
-// For one thread in each of `counting` thread blocks: adds its `kept` cells to the total. In the
-// last to get here it returns true, with the total in `kept`.
+// Adds a thread block's `kept` cells to the total. One thread in each of `counting` thread blocks
+// must call this. The last call returns true, puts the whole sum into `kept`, and resets the total.
 __device__ __forceinline__ bool IsLastToCount(unsigned long long* total, uint32_t counting,
                                               uint32_t& kept) {
-  // One atomic counts the thread blocks in its high half and the kept cells in its low half.
+  // One atomic addition counts the thread blocks in the total's high half, and the kept cells in
+  // its low half.
   const unsigned long long before = atomicAdd(total, 1ull << 32 | kept);
   if (before >> 32 != counting - 1) return false;
   *total = 0;
