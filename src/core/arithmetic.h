@@ -7,7 +7,7 @@
 #ifdef __CUDACC__
 #define DROPBLOCK_INLINE __host__ __device__ __forceinline__
 #else
-// Always inlined, so that the body is compiled for AVX2 wherever its caller is.
+// These functions are always inlined, so that the body is compiled for AVX2 wherever its caller is.
 #define DROPBLOCK_INLINE inline __attribute__((always_inline))
 #endif
 
@@ -47,7 +47,7 @@ DROPBLOCK_INLINE To BitCast(From from) {
   return to;
 }
 
-// The upper half of the 64-bit product.
+// Returns the upper half of the 64-bit product.
 DROPBLOCK_INLINE uint32_t HighProduct(uint32_t a, uint32_t b) {
 #ifdef __CUDA_ARCH__
   return __umulhi(a, b);
@@ -56,7 +56,7 @@ DROPBLOCK_INLINE uint32_t HighProduct(uint32_t a, uint32_t b) {
 #endif
 }
 
-// `word` must not be zero.
+// Returns the index of the lowest set bit. `word` must not be zero.
 DROPBLOCK_INLINE uint32_t LowestSetBit(uint32_t word) {
 #ifdef __CUDA_ARCH__
   return __ffs(word) - 1;
@@ -65,7 +65,7 @@ DROPBLOCK_INLINE uint32_t LowestSetBit(uint32_t word) {
 #endif
 }
 
-// `word` must not be zero.
+// Returns the index of the highest set bit. `word` must not be zero.
 DROPBLOCK_INLINE uint32_t HighestSetBit(uint32_t word) {
 #ifdef __CUDA_ARCH__
   return 31 - __clz(word);
@@ -74,10 +74,10 @@ DROPBLOCK_INLINE uint32_t HighestSetBit(uint32_t word) {
 #endif
 }
 
-// A word whose lowest `count` bits are set; `count` is 0 to 32.
+// Returns a word whose lowest `count` bits are set. A `count` of 32 or more sets every bit.
 DROPBLOCK_INLINE uint32_t LowBits(uint32_t count) { return count >= 32 ? ~0u : (1u << count) - 1; }
 
-// Exact division of numbers below 2^31 by a multiplication and a shift.
+// A fixed divisor. It divides numbers below 2^31 exactly, by a multiplication and a shift.
 struct Divisor {
   uint32_t value = 1;
   uint32_t multiplier = 1u << 31;

@@ -1,4 +1,5 @@
-// What an operator can ask of the CPU or of a GPU: first fill a MaskState, and then apply it.
+// The functions that the CPU and the GPU each offer to the operators. An operator first fills a
+// MaskState, which is a mask with its scales, and then applies that state to a tensor.
 #pragma once
 
 #include <memory>
@@ -8,27 +9,30 @@
 
 namespace dropblock {
 
-// `stream` is a cudaStream_t, and unused on the CPU.
+// In each function, `stream` is a cudaStream_t. The CPU ignores it.
 struct Device {
-  // Each of these fills a state's mask and scales.
+  // Both functions fill a state's mask and scales: `draw` with a random mask, and `load` with the
+  // user's mask.
   void (*draw)(const MaskParams& params, const MaskState& state, void* stream);
   void (*load)(const UserMask& mask, const MaskState& state, void* stream);
 
   void (*apply)(const MaskState& state, const ApplyParams& params, void* stream);
   void (*fused_forward)(const FusedForwardParams& params, void* stream);
-  // `draw` into a term's state, and then `fused_forward`. A GPU may do both in one launch.
+  // Runs `draw` into `state`, which belongs to one of the terms in `params`, and then runs
+  // `fused_forward`. A GPU may do both in one launch.
   void (*draw_then_fused_forward)(const MaskParams& mask, const MaskState& state,
                                   const FusedForwardParams& params, void* stream);
   void (*fused_backward)(const FusedBackwardParams& params, void* stream);
-  // out = (kept ? 1 : 0)
+  // Writes the mask as a tensor: out = (kept ? 1 : 0).
   void (*unpack)(const MaskState& state, DType dtype, void* out, void* stream);
 
   struct {
     void (*copy)(void* to, const void* from, size_t bytes, void* stream);
-    // Copies to the host, and waits for that.
+    // Copies to the host, and waits until the copy is complete.
     void (*fetch)(void* host, const void* from, size_t bytes, void* stream);
     void (*clear)(void* array, size_t bytes, void* stream);
-    // A zero in the host's memory, which a GPU's kernels can read and write too. Null for the CPU.
+    // Returns a new counter that starts at 0. It lies in the host's memory, and a GPU's kernels can
+    // read and write it too. The CPU's Device leaves this function null.
     std::shared_ptr<uint64_t> (*new_count)();
   } memory;
 };

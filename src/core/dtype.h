@@ -21,7 +21,7 @@ void WithElementType(DType dtype, Function function) {
   return function(double());
 }
 
-// A few numbers of any element type. `data` is null if there are none.
+// A small array of any element type, such as a rate input. `data` is null if the array is absent.
 struct ScalarArray {
   void* data;
   DType dtype;

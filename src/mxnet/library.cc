@@ -1,4 +1,5 @@
-// The library's entry points: MXNet's, through lib_api, and the Python package's.
+// The library's entry points. MXNet calls some through lib_api, its public API for operator
+// libraries, and the Python package calls the others.
 #include <dlfcn.h>
 
 #include "cpu/device.h"
@@ -10,7 +11,8 @@
 #include "ops/json.h"
 #include "ops/operators.h"
 
-// lib_api's implementation, from the installed MXNet. Two of its entry points are wrapped below.
+// This includes lib_api's implementation from the installed MXNet. The macros rename two of its
+// entry points, so that they can be wrapped below.
 #define _opCallMutateInputs LibApiListMutated
 #define _partRegSize LibApiPartitionerCount
 #include <lib_api.cc>
@@ -21,7 +23,8 @@ using namespace dropblock;
 
 namespace {
 
-// Whether this process was forked after MXNet was loaded, even if before this library was.
+// Whether this process was forked after MXNet was loaded. This asks MXNet, and so also detects a
+// fork that came before this library was loaded.
 bool MxnetWasForked() {
   void* mxnet = dlopen("libmxnet.so", RTLD_LAZY | RTLD_NOLOAD);
   const auto get = (void* (*)())dlsym(mxnet, "_ZN5mxnet18LibraryInitializer3GetEv");
@@ -33,7 +36,8 @@ bool MxnetWasForked() {
 
 extern "C" {
 
-// Why the operators are registered through the public API alone, or else an empty text.
+// Returns the reason why the operators are registered through the public API alone, which is the
+// portable path. Returns an empty string if the full registration is in use.
 const char* DropblockWhyPortable() {
   static const std::string reason = []() -> std::string {
     const char* forced = getenv("MXNET_DROPBLOCK_PORTABLE");
@@ -48,7 +52,7 @@ const char* DropblockWhyPortable() {
   return reason.c_str();
 }
 
-// MXLoadLib's first call.
+// MXLoadLib calls this function first.
 mxnet::ext::MXReturnValue initialize(int) {
   if (MxnetWasForked()) cpu::UseOneThread();
   if (_opRegSize() == 0) {
@@ -58,7 +62,8 @@ mxnet::ext::MXReturnValue initialize(int) {
   return mxnet::ext::MX_SUCCESS;
 }
 
-// MXLoadLib's first call after it has registered the operators.
+// This is the first function that MXLoadLib calls after it has registered the operators, so the
+// registration is completed here.
 int _partRegSize() {
   for (const auto schema : ops::kSchemas) {
     if (!*DropblockWhyPortable()) native::CompleteRegistration(schema());
@@ -66,7 +71,8 @@ int _partRegSize() {
   return LibApiPartitionerCount();
 }
 
-// MXNet copies the list and never frees it, so each call frees the one before.
+// lib_api allocates the list of indices, and MXNet copies that list but never frees it. So each
+// call frees the list of the call before.
 int _opCallMutateInputs(mxnet::ext::mutateInputs_t list, const char* const* keys,
                         const char* const* values, int count, int** indices, int* size) {
   thread_local std::unique_ptr<int, void (*)(void*)> last(nullptr, free);
@@ -75,7 +81,7 @@ int _opCallMutateInputs(mxnet::ext::mutateInputs_t list, const char* const* keys
   return status;
 }
 
-// A JSON list of all schemas. This needs no MXNet.
+// Returns a JSON list of all schemas. It works without MXNet.
 const char* DropblockSchemas() {
   static const std::string text =
       ops::JsonList(ops::kSchemas, [](auto schema) { return ops::ToJson(schema()); });
@@ -98,7 +104,8 @@ uint64_t DropblockSequenceKey(uint64_t seed, uint64_t call) {
   return SequenceKey(seed, call, 0, 0);
 }
 
-// The toolkit's version and then the architectures, with spaces between. Empty without CUDA.
+// Returns the CUDA toolkit's version and then the GPU architectures of this build, separated by
+// spaces. Returns an empty string for a build without CUDA.
 const char* DropblockCudaBuild() {
 #ifdef DROPBLOCK_WITH_CUDA
   return DROPBLOCK_WITH_CUDA;

@@ -1,4 +1,4 @@
-// The entry points through which the Python package owns records and shares.
+// The entry points through which the Python package owns records and shares (see ops/records.h).
 #include "ops/json.h"
 #include "ops/records.h"
 
@@ -43,8 +43,9 @@ void DropblockAssignShare(ShareHandle* share, double value) { (*share)->Assign(v
 
 int DropblockShareWaitNeeded(ShareHandle* share) { return int((*share)->WaitNeeded()); }
 
-// An assignment that the package gives to MXNet's engine, to run and to free. On the portable path,
-// that is how a ramp rises without a wait. A null change only keeps other work in order.
+// Returns an assignment that the package gives to MXNet's engine, which runs and frees it with the
+// next two functions. On the portable path, this lets a ramp raise its share without waiting for
+// pending calls. The package may also push a null change, which only keeps other work in order.
 ShareChange* DropblockCreateShareChange(ShareHandle* share, double value) {
   return new ShareChange{*share, value};
 }
@@ -61,7 +62,7 @@ RecordHandle* DropblockCreateRecord(uint64_t number) {
 
 void DropblockFreeRecord(RecordHandle* record) { delete record; }
 
-// `share` is null without a schedule or a ramp.
+// `share` is null if the layer has neither a schedule nor a ramp.
 void DropblockAssignRecord(RecordHandle* record, double p, uint64_t revision, bool always,
                            const uint64_t* block, size_t axes, ShareHandle* share) {
   (*record)->Assign({p, revision, always, Sizes(block, block + axes)}, share ? *share : nullptr);
@@ -71,16 +72,16 @@ bool DropblockRecordHasViews(RecordHandle* record) { return (*record)->HasViews(
 
 bool DropblockRecordNeedsWait(RecordHandle* record) { return (*record)->NeedsWait(); }
 
-// Whether a node or a call holds it. On the portable path, a node cannot.
+// Whether a node or a call holds the record. On the portable path, a node cannot hold a record.
 bool DropblockRecordIsHeld(RecordHandle* record) { return record->use_count() > 1; }
 
-// A JSON list, which is empty before the first call.
+// Returns the shape of the last call's data as a JSON list, which is empty before the first call.
 const char* DropblockGetLastShape(RecordHandle* record) {
   thread_local std::string text;
   return (text = ListToJson((*record)->LastShape())).c_str();
 }
 
-// A JSON list of Progress's members, with each map as a list of pairs.
+// Returns a JSON list of Progress's members, with each map as a list of pairs.
 const char* DropblockGetProgress(RecordHandle* record) {
   thread_local std::string text;
   const Progress progress = (*record)->GetProgress();
@@ -90,7 +91,7 @@ const char* DropblockGetProgress(RecordHandle* record) {
   return text.c_str();
 }
 
-// Each map is an array of keys and values in turn.
+// `calls` and `replicas` are maps, each passed as an array in which keys and values alternate.
 void DropblockSetProgress(RecordHandle* record, uint64_t first_call, const uint64_t* calls,
                           size_t calls_size, const uint64_t* replicas, size_t replicas_size,
                           const uint64_t* contexts, size_t contexts_size, bool by_device) {

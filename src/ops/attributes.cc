@@ -23,7 +23,8 @@ Text Trim(Text text) {
   return text.substr(first, text.find_last_not_of(" \t\n") - first + 1);
 }
 
-// A symbol file may hold any bytes, and Python must be able to decode the message.
+// Quotes a value for a message. It shortens long text and replaces all but printable ASCII, because
+// a symbol file may hold any bytes, and Python must be able to decode the message.
 std::string Quote(Text text) {
   constexpr size_t kLongest = 80;
   std::string quoted = "'";
@@ -42,14 +43,15 @@ std::string Join(const Names& names) {
 std::atomic<void (*)(const char*)> warning_handler{
     [](const char* message) { fprintf(stderr, "Warning: %s\n", message); }};
 
-// MXNet's own attributes, and those by which this package marks a node.
+// Whether a name has the form `__*__`. MXNet's own attributes have such names, and so do the
+// attributes with which this package marks a node.
 bool IsHidden(Text name) {
   return name.size() > 4 && name.substr(0, 2) == "__" && name.substr(name.size() - 2) == "__";
 }
 
 template <typename T>
 std::optional<T> ParseInteger(Text text) {
-  if (!text.empty() && text.back() == 'L') text.remove_suffix(1);  // Python 2's long
+  if (!text.empty() && text.back() == 'L') text.remove_suffix(1);  // Python 2 prints a long as 3L
   T value;
   const char* end = text.data() + text.size();
   const auto result = std::from_chars(text.data(), end, value);
@@ -57,7 +59,7 @@ std::optional<T> ParseInteger(Text text) {
   return value;
 }
 
-// `3`, `(3,)`, `[3, 3]`, or NumPy's `[3 3]`.
+// Parses text such as `3`, `(3,)`, `[3, 3]`, or NumPy's `[3 3]`.
 template <typename T>
 std::optional<std::vector<T>> ParseSequence(Text text, std::optional<T> (*parse)(Text)) {
   const bool enclosed = text.size() >= 2 && ((text.front() == '(' && text.back() == ')') ||
@@ -77,7 +79,7 @@ std::optional<std::vector<T>> ParseSequence(Text text, std::optional<T> (*parse)
 }
 
 std::optional<double> ParseNumber(Text text) {
-  // The process's locale may want a decimal comma.
+  // This parses in the C locale, because the process's locale may expect a decimal comma.
   static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
   const std::string copy(text);
   char* end;

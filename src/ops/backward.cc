@@ -1,4 +1,5 @@
-// The gradient of GPUDropblock and of DropblockDoMask: the forward call's state, applied again.
+// The backward operator of GPUDropblock and of DropblockDoMask. It applies the forward call's mask
+// and scales to the gradient.
 #include "ops/backward.h"
 
 #include "ops/calls.h"

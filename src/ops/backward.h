@@ -6,8 +6,8 @@
 
 namespace dropblock::ops {
 
-// Takes a gradient and then a state. It reads no mode and no rate: the state alone says what
-// forward did.
+// An operator whose first input is a gradient, and whose second is the forward call's state. It
+// reads no mode and no rate, because the state alone says what the forward call did.
 class BackwardOperator : public Operator {
  public:
   using Operator::Operator;

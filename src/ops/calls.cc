@@ -95,8 +95,8 @@ MaskParams MaskParamsOf(const MaskOptions& options, bool always, const Sizes& da
   params.rank = process_rank;
   params.noise.cells = call.gpu_noise;
   params.noise.always = always;
-  // Replicas may hold generators in one and the same state, so an unseeded key starts from who
-  // this is.
+  // The generators of different devices and processes may be in the same state. So the key of an
+  // unseeded mask also depends on the device, and on the process's rank and lineage.
   if (options.seed) {
     params.seed = *options.seed;
   } else if (!call.gpu_noise) {

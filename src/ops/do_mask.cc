@@ -12,7 +12,8 @@ const Argument kMode =
 const Argument kMasksP{"p", "float", nullptr,
                        "The rate of the mask, which normalize='expected' needs."};
 
-// Its state holds a copy of the mask, so the gradient stays right if the mask is overwritten.
+// This operator copies the mask into its state, so the gradient stays right even if the user
+// overwrites the mask before the backward pass.
 class DoMask : public MaskingOperator {
  public:
   DoMask(const Schema& of, AttributeReader& reader)
@@ -22,8 +23,9 @@ class DoMask : public MaskingOperator {
     }
   }
 
-  // They go unused, but keep MXNet from capturing the call in a CUDA graph, which it could replay
-  // on another stream than the one whose workspace the call holds.
+  // The operator uses no generators, but asking for them keeps MXNet from capturing the call in a
+  // CUDA graph. The call uses the workspace of its own stream, and MXNet could replay a captured
+  // graph on another stream.
   bool NeedsGenerators() const override { return true; }
 
  private:

@@ -5,8 +5,8 @@
 namespace dropblock::ops {
 namespace {
 
-// In memory only: the number of the node's record, and that record's revision when the node was
-// made.
+// The number of the node's record (see records.h), and that record's revision when the node was
+// made. These attributes exist only in memory, and the package does not write them to files.
 const Argument kRecord{"__record__", "int"};
 const Argument kRevision{"__revision__", "int", "0"};
 
@@ -28,8 +28,8 @@ MaskDrawer::MaskDrawer(const AttributeReader& reader, uint32_t data)
       use_counter_(reader.Flag(kUseCounter)),
       first_call_(reader.Unsigned(kFirstCall)),
       revision_(*reader.Unsigned(kRevision)) {
-  // A layer's node may keep inputs that `p` and `first_call` have replaced, since files and
-  // subgraphs count on them.
+  // A layer's node may keep its rate and counter inputs although `p` and `first_call` have replaced
+  // them, because saved files and subgraphs rely on those inputs.
   const bool is_layer = reader.Unsigned(kLayer).has_value();
   if (use_rate_ && options_.rate.IsGiven() && !is_layer) {
     Refuse("use_rate=True takes the rate from an input, but got " + options_.rate.Describe() +
@@ -41,7 +41,8 @@ MaskDrawer::MaskDrawer(const AttributeReader& reader, uint32_t data)
   if (use_share_ && !use_rate_) Refuse("use_share=True needs use_rate=True");
   if (use_counter_ && !options_.seed) Refuse("use_counter=True needs a seed");
   if (first_call_ && (!options_.seed || (use_counter_ && !is_layer))) {
-    Refuse("first_call=" + std::to_string(*first_call_) + " needs a seed, and no use_counter");
+    Refuse("first_call=" + std::to_string(*first_call_) +
+           " needs a seed, and cannot be combined with use_counter=True");
   }
 
   if (const auto number = reader.Unsigned(kRecord)) record_ = Record::Find(*number);
@@ -83,11 +84,13 @@ std::optional<MaskParams> MaskDrawer::ParamsFromRecord(const Call& call, RecordV
   record_->SeeShape(data);
   if (!values.always && !call.training) return {};
   const MaskOptions options = options_.WithBlock(values.block);
-  options.CheckShape(data);  // the block may be newer than the graph's shapes
+  // The block size may have been assigned after MXNet inferred the graph's shapes.
+  options.CheckShape(data);
   std::optional params = ParamsOf(options, values.always, call);
 
-  // A rate input counts until p is next assigned. It can stay on a GPU, unless a sequence or a
-  // schedule needs its value here.
+  // A rate input supplies the rate until the layer's p is next assigned. On a GPU the kernel can
+  // read that input itself, unless a seeded sequence or a schedule needs the value here on the
+  // host.
   const bool from_input = params->rate_array.data && values.revision == revision_;
   if (!from_input || !call.on_gpu || first_call_ || values.share) {
     const double p = from_input             ? FetchRate(*params, call)
@@ -123,7 +126,8 @@ Settings MaskDrawer::OwnSettings() const {
   return {options_.rate.Value(), revision_, always_, options_.block};
 }
 
-// A seeded sequence needs its count, also where the Python package has given the node no record.
+// Returns a record for this node alone. A seeded sequence needs a record to count its calls, even
+// if the Python package has not given the node a record.
 std::shared_ptr<Record> MaskDrawer::OwnRecord() const {
   const auto record = std::make_shared<Record>();
   record->Assign(OwnSettings(), nullptr);

@@ -1,4 +1,5 @@
-// What decides a DropBlock's masks, in a node of its own or in a fused one.
+// MaskDrawer works out which mask each call of a DropBlock draws. GPUDropblock has one drawer, and
+// the fused operator has one for each DropBlock in it.
 #pragma once
 
 #include "ops/arguments.h"
@@ -13,7 +14,7 @@ inline const Argument kUseRate{
     "use_rate", "boolean", "False",
     "For symbols: read p from an auxiliary state of shape (1,), given as rate=symbol."};
 
-// What layers write into their nodes. See "In symbol files" in docs/mask-format.md.
+// The attributes that layers write into their nodes. See "In symbol files" in docs/mask-format.md.
 inline const Argument kUseShare{"use_share", "boolean", "False"};
 inline const Argument kUseCounter{"use_counter", "boolean", "False"};
 inline const Argument kFirstCall{"first_call", "int"};
@@ -21,7 +22,8 @@ inline const Argument kLayer{"__layer__", "int"};
 
 class MaskDrawer {
  public:
-  // From GPUDropblock's attributes. Its settings follow the node's input number `data`.
+  // `reader` holds GPUDropblock's attributes. `data` is the index of the node's input that holds
+  // the data. Any rate, share and counter inputs come right after that input.
   MaskDrawer(const AttributeReader& reader, uint32_t data);
 
   const DropRate& Rate() const { return options_.rate; }
@@ -30,8 +32,10 @@ class MaskDrawer {
   Record* Follows() const { return record_.get(); }
   void CheckShape(const Sizes& data) const;
 
-  // The call's mask, or nothing if it drops nothing. `view` is of the record. Draw it before asking
-  // for the call's next, which may move the scratch space.
+  // Returns the parameters of the call's mask, or an empty optional if the call drops nothing.
+  // `view` is the call's view of this drawer's record (see records.h), or null if there is no
+  // record. Draw the mask before asking any drawer for another mask in the same call, because that
+  // may move the scratch space.
   std::optional<MaskParams> NextMask(const Call& call, RecordView* view) const;
 
  private:
@@ -45,7 +49,8 @@ class MaskDrawer {
   const MaskOptions options_;
   const Normalize normalize_;
   const bool always_, use_rate_, use_share_, use_counter_;
-  // Makes the seed that of a sequence, from this call on.
+  // The number of the node's first call in a seeded sequence. If it is set, the seed stands for a
+  // sequence of masks, with a new mask for each call.
   const std::optional<uint64_t> first_call_;
   const uint64_t revision_;
   std::shared_ptr<Record> record_;

@@ -84,7 +84,9 @@ const Schema& DropblockSchema() {
   return schema;
 }
 
-// Not an alias, since a loaded symbol must remember its name: the earlier operators' `p` differed.
+// `Dropblock` is registered as an operator of its own, and not as an alias, so that a loaded symbol
+// remembers which name it used. The earlier in-tree operators had both names, and only their
+// GPUDropblock took `p` as the fraction kept (see docs/migrating.md).
 const Schema& SecondNameSchema() {
   static const Schema& schema = *new Schema(MakeSchema("Dropblock"));
   return schema;

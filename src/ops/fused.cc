@@ -1,8 +1,9 @@
-// dropblock(lhs) + dropblock(rhs) in one pass, with an activation on one input or on the sum. All
-// but one DropBlock may be missing.
+// The fused operator computes dropblock(lhs) + dropblock(rhs) in one pass, with an optional
+// activation on one input or on the sum. Either of the two DropBlocks may be missing. `rhs` may be
+// missing too, if there is an activation.
 //
-// It is private: mxnet_dropblock/_passes/fusing.py puts it into the graph that is about to run. A
-// term's DropBlock has GPUDropblock's attributes, behind "lhs." or "rhs.".
+// The operator is private: mxnet_dropblock/_passes/fusing.py puts it into a graph that is about to
+// run. Each DropBlock takes GPUDropblock's attributes, with the prefix "lhs." or "rhs.".
 #include <algorithm>
 
 #include "ops/drawer.h"
@@ -21,7 +22,8 @@ const struct TermNames {
     {"rhs", "rhs.", {"rhs.use_rate", "boolean", "False"}, {"rhs.use_share", "boolean", "False"}},
 };
 
-// Where the ReLU that this node stands for would turn NaN into 0. On a CPU, only oneDNN's does.
+// These say whether the ReLU that this node replaces would turn NaN into 0, on a GPU and under
+// oneDNN. On a CPU, only oneDNN's ReLU does that.
 const Argument kGpuZeroesNan{"gpu_zeroes_nan", "boolean", "False"};
 const Argument kOneDnnZeroesNan{"onednn_zeroes_nan", "boolean", "False"};
 
@@ -85,7 +87,8 @@ class Fused : public PointwiseOperator {
                               call.outputs[0].data};
     params.activation.zeroes_nan = call.on_gpu ? gpu_zeroes_nan_ : is_onednns;
     const Device& device = DeviceOf(call);
-    // The last layer's mask is drawn together with the pass.
+    // Each mask is drawn one step late, so that the last DropBlock's mask is left over, and the
+    // device can draw it together with the pass.
     std::optional<MaskParams> mask;
     const MaskState* to_fill = nullptr;
     for (int term = 0; term < state_.terms; ++term) {
@@ -120,7 +123,7 @@ class Fused : public PointwiseOperator {
   const bool gpu_zeroes_nan_, onednn_zeroes_nan_;
   const std::string slope_;
   FusedState state_;
-  uint32_t data_[kMostTerms];  // each term's input
+  uint32_t data_[kMostTerms];  // the index of each term's data among the node's inputs
   std::optional<MaskDrawer> drawers_[kMostTerms];
 };
 
@@ -128,7 +131,8 @@ Schema MakeSchema() {
   const auto& [lhs, rhs] = kTerms;
   Schema schema;
   schema.name = "_fused_GPUDropblock";
-  // In the order in which the separate nodes take them, so the graph's inputs keep theirs.
+  // The inputs are in the order in which the unfused nodes take them, so that fusing does not
+  // change the order of the graph's inputs.
   schema.inputs = {
       {lhs.data, Role::kData},
       {"lhs.rate", Role::kSetting, nullptr, &lhs.use_rate, 1},

@@ -1,4 +1,5 @@
-// The gradients of the fused operator: each term's state, applied again.
+// The backward operator of the fused operator. It applies each term's mask and scales to the
+// gradient.
 #include "ops/backward.h"
 #include "ops/fused_state.h"
 #include "ops/operators.h"

@@ -1,4 +1,5 @@
-// What the fused operator and its gradient agree on.
+// The arguments and the layout of the state that the fused operator and its backward operator
+// share. A term is one of the fused operator's inputs, `lhs` or `rhs`, after any DropBlock on it.
 #pragma once
 
 #include "ops/calls.h"
@@ -9,22 +10,25 @@ namespace dropblock::ops {
 // The choices are in the order of Activation::Kind.
 inline const Argument kActivation{
     "activation", "string", "none", nullptr, {"none", "relu", "leaky", "clip"}};
-// What the activation takes: a term's input, or the sum of the terms.
+// Says where the activation applies: to one term's input, or to the sum of the terms.
 inline const Argument kActivates{"activates", "string", "sum", nullptr, {"lhs", "rhs", "sum"}};
 inline const Argument kSlope{"slope", "float", "0"};
 inline const Argument kLow{"a_min", "float", "0"}, kHigh{"a_max", "float", "0"};
 inline const Argument kHasRhs{"has_rhs", "boolean", "False"};
-// For backward, as kPerSample.
+// These tell the backward operator whether each term's state has a scale for each sample.
 inline const Argument kTermPerSample[kMostTerms] = {{"lhs.per_sample", "boolean", "False"},
                                                     {"rhs.per_sample", "boolean", "False"}};
 
-// The hidden output holds a MaskState for each term, also for one without a layer, and after those
-// one for a leaky ReLU's signs.
+// The layout of the fused operator's hidden output. That output holds a MaskState for each term,
+// even for a term without a DropBlock. With a leaky ReLU, one more MaskState follows, which records
+// the signs of the ReLU's input.
 struct FusedState {
   int terms;
   bool per_sample[kMostTerms + 1] = {};
   Activation activation;
-  int first_term;  // the one that a pass takes first, as that alone can have an activation
+  // The term that is given to the kernels first. They can apply an activation only to the input of
+  // their first term.
+  int first_term;
 
   explicit FusedState(const AttributeReader& reader) : terms(1 + reader.Flag(kHasRhs)) {
     const auto kind = Activation::Kind(*reader.Choice(kActivation));
@@ -37,7 +41,7 @@ struct FusedState {
 
   bool HasSigns() const { return activation.kind == Activation::kLeaky; }
 
-  // The word at which a term's MaskState begins. The signs count as term number `terms`.
+  // Returns the word at which a term's MaskState begins. The signs count as term number `terms`.
   int64_t Offset(int term, const Sizes& data) const {
     int64_t offset = 0;
     for (int i = 0; i < term; ++i) {
@@ -49,7 +53,8 @@ struct FusedState {
   int64_t Words(const Sizes& data) const { return Offset(terms + HasSigns(), data); }
   Shape ShapeFor(const Sizes& data) const { return Sizes{Words(data)}; }
 
-  // `data` must hold a cell.
+  // Returns a term's MaskState within `whole`, the hidden output. `data` must hold at least one
+  // cell.
   MaskState Of(int term, const Array& whole, const Array& data) const {
     RequireWords(whole, Words(data.sizes), data.sizes);
     return StateAt(static_cast<uint32_t*>(whole.data) + Offset(term, data.sizes), data.sizes,

@@ -9,7 +9,9 @@ namespace {
 
 const Argument kMode =
     ModeArgument("always", "With 'training', the mask keeps every cell outside training mode.");
-const Argument kShape{"shape", "tuple of int"};  // in place of the data's, for Python's gen_mask
+// A private argument, with which Python's gen_mask gives the shape without making data of that
+// shape.
+const Argument kShape{"shape", "tuple of int"};
 
 class GenMask : public Operator {
  public:
@@ -30,7 +32,8 @@ class GenMask : public Operator {
     // With `shape`, the input must be as large as the result. Otherwise one attribute in a symbol
     // file could ask for any amount of memory.
     if (shape_ && in[0] != PackedShape(*data)) {
-      Refuse("shape=" + FormatTuple(*shape_) + " is for mxnet_dropblock.gen_mask");
+      Refuse("shape=" + FormatTuple(*shape_) +
+             " is for mxnet_dropblock.gen_mask only; call that function, or leave out shape");
     }
     Unify("out", out[0], PackedShape(*data));
     return true;
@@ -78,7 +81,8 @@ Schema MakeSchema() {
   Schema schema;
   schema.name = "DropblockGenMask";
   schema.description = kDescription;
-  schema.inputs = {{"data", Role::kShape, "Of 3, 4 or 5 dimensions. Only its shape is read."}};
+  schema.inputs = {
+      {"data", Role::kShape, "An array of 3, 4 or 5 dimensions. Only its shape is read."}};
   schema.outputs = {{"output", Role::kMask}};
   schema.arguments = {&kP,         &kBlockSize, &kMode,         &kAxes,  &kKeepProb,      &kLayout,
                       &kCalibrate, &kSeed,      &kSampleOffset, &kEdges, &kBlockFraction, &kCount,

@@ -1,23 +1,25 @@
-// Steps of shape and type inference. Each refusal names the array and what it held.
+// Helpers for shape and type inference. Each error names the array and its bad shape or type.
 #pragma once
 
 #include "ops/operator.h"
 
 namespace dropblock::ops {
 
-constexpr int kUint8 = 3, kInt32 = 4;  // MXNet's numbers
-// MXNet's memory planner takes every element for four bytes. An array of bytes would be given a
-// buffer that is far too large.
+constexpr int kUint8 = 3, kInt32 = 4;  // MXNet's numbers for these types
+// A state is an array of int32, because MXNet's memory planner assumes four bytes for every
+// element. An array of bytes would be given a buffer that is far too large.
 constexpr int kStateType = kInt32;
 
-// Completes `shape` with what `expected` knows, and returns it.
+// These fill in the unknown parts of `shape` or `type` from `expected`, and return the result. They
+// refuse a mismatch.
 Shape Unify(const char* name, Shape& shape, const Shape& expected);
 int Unify(const char* name, int& type, int expected);
 
-// Makes all tensors of cells agree with the first input, on their shape or on their type.
+// Makes every kData input, and every output except the state, agree with the first input in shape
+// or in type.
 template <typename Value>
 void UnifyData(const Operator& op, std::vector<Value>& in, std::vector<Value>& out) {
-  // The second round passes on what a later array knew.
+  // The second round gives the earlier arrays what the first round learned from the later arrays.
   for (int round = 0; round < 2; ++round) {
     for (size_t i = 1; i < op.inputs.size(); ++i) {
       if (op.inputs[i]->role == Role::kData) in[0] = Unify(op.inputs[i]->name, in[i], in[0]);
@@ -30,12 +32,12 @@ void UnifyData(const Operator& op, std::vector<Value>& in, std::vector<Value>& o
 
 void RequireInputCount(size_t expected, size_t count);
 
-// Lets an unknown type pass.
+// Refuses any type but float16, float32 and float64. A type that is not known yet is accepted.
 void RequireFloat(const char* name, int type);
 
 bool IsKnown(const Sizes& sizes);
 
-// Refuses 2^31 cells or more, which the kernels' indices cannot hold.
+// Returns the number of cells. Refuses 2^31 cells or more, which the kernels' indices cannot hold.
 uint32_t CountCells(const Sizes& sizes);
 
 }  // namespace dropblock::ops

@@ -1,11 +1,11 @@
-// JSON lists, for what the Python package reads from the library.
+// Writes JSON lists, which is the form in which the Python package reads data from the library.
 #pragma once
 
 #include <string>
 
 namespace dropblock::ops {
 
-// `format` gives an item's JSON.
+// Returns the items as a JSON list. `format(item)` must return one item's JSON.
 template <typename Items, typename Format>
 std::string JsonList(const Items& items, Format format) {
   std::string text;

@@ -5,7 +5,8 @@
 
 namespace dropblock::ops {
 
-// Infers shapes and types from the ports' roles: all kData ports are alike.
+// An operator whose kData inputs and outputs all have the same shape and type. It infers shapes and
+// types from the roles of its ports (see schema.h).
 class PointwiseOperator : public Operator {
  public:
   using Operator::Operator;
@@ -18,7 +19,7 @@ class PointwiseOperator : public Operator {
   virtual Shape StateShapeFor(const Sizes& data) const = 0;
 };
 
-// One with a single input of data.
+// A PointwiseOperator that has a single kData input.
 class MaskingOperator : public PointwiseOperator {
  public:
   MaskingOperator(const Schema& schema, AttributeReader& reader);
@@ -27,7 +28,8 @@ class MaskingOperator : public PointwiseOperator {
   void Run(const Call& call) const override;
 
  protected:
-  // Returns false, and leaves the state alone, if the call drops nothing.
+  // Fills the state with the call's mask and scales, and returns true. If the call drops nothing,
+  // it returns false and leaves the state alone.
   virtual bool FillState(const Call& call, const MaskState& state) const = 0;
 
   const Normalize normalize_;

@@ -1,4 +1,5 @@
-// An operator in plain terms. The code in src/mxnet presents one to MXNet.
+// The interface of an operator, in types that do not depend on MXNet. The code in src/mxnet
+// presents such an operator to MXNet.
 #pragma once
 
 #include <functional>
@@ -24,24 +25,34 @@ struct Array {
   int type;
 };
 
+// Everything that an operator needs for one run.
 struct Call {
-  bool training;  // true with `gpu_noise`, where it may be
-  // Whether the attributes hold a layer's values for this very call, and so override its record.
+  // Whether the call is in training mode. With `gpu_noise` the host cannot know the mode, so this
+  // is true, and the kernel decides.
+  bool training;
+  // Whether the attributes hold a layer's values for this very call, and so override the layer's
+  // record (see records.h).
   bool attributes_are_current;
   bool on_gpu;
-  uint32_t device;  // its number
+  uint32_t device;  // the device's number
   void* stream;
-  // The key of an unseeded mask comes from these two. The first adds what MXNet's generators give
-  // to `seed` or to `generators`, and so uses up random state. The second is random bits, or 0.
+  // The key of an unseeded mask comes from these two members. `add_randomness` adds MXNet's
+  // generators to the MaskParams, through `seed` on a CPU or `generators` on a GPU, and so uses up
+  // random state. `entropy` is the thread's salt (see ThreadIdentity) plus any noise bits that the
+  // host could read. It may be 0.
   std::function<void(MaskParams*)> add_randomness;
   uint64_t entropy;
-  const float* gpu_noise;  // if set, it tells the mode, and adds to `entropy`. See GpuNoise
+  // The portable path's noise input, if the call is on a GPU, and otherwise null. The kernel reads
+  // the mode and more random bits from it. See GpuNoise.
+  const float* gpu_noise;
   std::function<void*(size_t bytes)> scratch;
   std::vector<Array> inputs, outputs;
   std::vector<Request> requests;
-  std::vector<std::shared_ptr<void>> copies;  // own any inputs that were made for this call
-  uint32_t channel_block = 1;                 // of all kData arrays. See CellOrder
-  const std::shared_ptr<RecordView>* views;   // on this context, for each of Operator::Follows
+  std::vector<std::shared_ptr<void>> copies;  // keeps alive any copies of inputs made for this call
+  uint32_t channel_block = 1;                 // the order of all kData arrays; see CellOrder
+  // This context's view of each record that Operator::Follows returns, or null if the node keeps no
+  // views.
+  const std::shared_ptr<RecordView>* views;
 };
 
 // One of a node's inputs or outputs.
@@ -50,16 +61,16 @@ struct PortIndex {
   uint32_t index;
 };
 
-// A node's inputs and outputs, which a few of its attributes decide.
+// The inputs and outputs that one node has. A few of the node's attributes decide which they are.
 class Signature {
  public:
   Signature(const Schema& schema, const AttributeReader& reader);
 
   const Schema& schema;
-  const std::vector<const Port*> inputs, outputs;  // those that this node has
+  const std::vector<const Port*> inputs, outputs;  // the schema's ports that this node has
 
   uint32_t VisibleOutputs() const { return visible_outputs_; }
-  // The inputs that MXNet treats as auxiliary states.
+  // Returns the indices of the inputs that MXNet treats as auxiliary states.
   std::vector<uint32_t> AuxiliaryInputs() const;
   std::vector<std::pair<int, int>> InPlacePairs() const;
   std::optional<PortIndex> Find(const char* name) const;
@@ -71,7 +82,8 @@ class Signature {
   bool settings_are_auxiliary_, takes_any_order_;
 };
 
-// A schema, with the attributes of one node. Errors are thrown as std::exception.
+// One node's operator: a schema together with that node's parsed attributes. Its methods throw
+// errors as std::exception.
 class Operator : public Signature {
  public:
   using Signature::Signature;
@@ -79,11 +91,13 @@ class Operator : public Signature {
 
   virtual bool NeedsGenerators() const { return false; }
   virtual bool NeedsScratch() const { return false; }
-  // For each of the node's masks: the record that it follows in place of some attributes, or null.
+  // Returns an entry for each of the node's masks: the record that supplies the mask's changeable
+  // values in place of the node's attributes, or null if there is no such record.
   virtual std::vector<Record*> Follows() const { return {}; }
   virtual Attributes BackwardAttributes() const { return {}; }
 
-  // These fill in what they can, and return whether all is known.
+  // These fill in the shapes or types that they can infer, and return whether all of them are
+  // known.
   virtual bool InferShapes(std::vector<Shape>& in, std::vector<Shape>& out) const = 0;
   virtual bool InferTypes(std::vector<int>& in, std::vector<int>& out) const = 0;
 

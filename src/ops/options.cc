@@ -15,7 +15,7 @@ int RankOf(int layout) { return kMinRank + layout % 3; }
 std::string FormatNumber(double value) {
   char text[32] = {};
   snprintf(text, sizeof(text), "%g", value);
-  std::replace(text, std::end(text), ',', '.');  // the locale's decimal comma
+  std::replace(text, std::end(text), ',', '.');  // the locale may print a decimal comma
   return text;
 }
 
@@ -30,7 +30,8 @@ T ForAxis(const std::vector<T>& one_or_each, int axis) {
   return one_or_each[one_or_each.size() == 1 ? 0 : axis];
 }
 
-// Rounded half up, as the decimal number would be: in binary, 0.29 * 50 falls short of 14.5.
+// Returns share * extent, rounded half up and at least 1. The extra 0.000001 makes it round as the
+// decimal product would: in binary, 0.29 * 50 falls just short of 14.5.
 int64_t CellsOfShare(double share, uint32_t extent) {
   return Max<int64_t>(share * extent + 0.500001, 1);
 }

@@ -1,22 +1,25 @@
-// The parsed arguments that decide a mask, and what they make of a shape.
+// The parsed arguments that decide a mask, and how they turn a shape into a Tensor.
 #pragma once
 
 #include "ops/operator.h"
 
 namespace dropblock::ops {
 
-// From `p`, `keep_prob` or `count`, or else p's default.
+// How much a node drops. It is read from `p`, `keep_prob` or `count`, or else is the default of
+// `p`.
 class DropRate {
  public:
   explicit DropRate(const AttributeReader& reader);
 
   bool IsGiven() const { return is_given_; }
-  // With a count, 1 or 0: whether anything is dropped.
+  // Returns the fraction dropped. With a count, it returns 1 if anything is dropped, or else 0.
   double Value() const { return count_ ? *count_ > 0 : keep_prob_ ? 1 - *keep_prob_ : p_; }
   std::optional<uint64_t> Count() const { return count_; }
-  std::string Describe() const;  // as it was given
+  // Returns the argument in the form that the user gave, such as "keep_prob=0.9".
+  std::string Describe() const;
 
-  // The earlier in-tree operator took `p` as the fraction kept.
+  // Warns once if `p` is above 0.5. The user may mean the fraction kept, which is how the earlier
+  // in-tree operator took `p` (see docs/migrating.md).
   void WarnIfHigh() const;
 
  private:
@@ -36,7 +39,7 @@ struct MaskOptions {
 
   // Refuses a shape that the operator, or these options, cannot take. Sizes may be unknown.
   void CheckShape(const Sizes& sizes) const;
-  // `sizes` must have passed CheckShape, and hold a cell.
+  // `sizes` must have passed CheckShape, and must hold at least one cell.
   Tensor TensorOf(const Sizes& sizes) const;
 
   MaskOptions WithBlock(const Sizes& other) const;

@@ -9,8 +9,9 @@
 namespace dropblock::ops {
 namespace {
 
-// Never destroyed: MXNet's threads may still let go of records while static objects are.
-// Recursive, since NaiveEngine runs a change inside the push.
+// These two objects are never destroyed, because MXNet's threads may still release records while
+// static objects are being destroyed. The mutex is recursive, because NaiveEngine runs a change
+// inside Push, whose caller already holds the lock.
 auto& mutex = *new std::recursive_mutex;
 auto& records = *new std::unordered_map<uint64_t, std::weak_ptr<Record>>;
 
@@ -18,7 +19,8 @@ struct Lock : std::lock_guard<std::recursive_mutex> {
   Lock() : lock_guard(mutex) {}
 };
 
-// Also forgets the views that no state or pending call holds any more.
+// Returns the views that a node's state or a pending call still holds, and removes the other views
+// from `views`.
 template <typename View>
 std::vector<std::shared_ptr<View>> Living(std::vector<std::weak_ptr<View>>& views) {
   std::vector<std::shared_ptr<View>> living;
@@ -113,7 +115,9 @@ std::shared_ptr<RecordView> Record::ViewOn(ContextKey context,
                                            const std::shared_ptr<CallQueue>& queue,
                                            bool on_that_queue) {
   const Lock lock;
-  ReplicaOf(context);  // now, since the order in which contexts run is a matter of timing
+  // The replica is assigned here, as the call is made. The order in which contexts later run their
+  // calls depends on timing.
+  ReplicaOf(context);
   for (const auto& view : Living(views_)) {
     const bool is_apart = on_that_queue || queue->StandsApart() || view->queue_->StandsApart();
     const bool fits =

@@ -1,4 +1,4 @@
-// The passes over a tensor, forward or backward, that apply a MaskState.
+// The parameters of the passes that apply a MaskState to a tensor, forward or backward.
 #pragma once
 
 #include "core/apply/activation.h"
@@ -9,19 +9,25 @@ namespace dropblock {
 
 // Where a pass gets its MaskState from.
 enum class StateSource {
-  kJustFilled,  // the device's previous step, which a GPU may still be running as the pass starts
-  kStored,      // an earlier call
-  kNone,        // nowhere: the pass marks the state as the identity, and applies that
+  // The device's previous step filled the state. A GPU may still be running that step as the pass
+  // starts.
+  kJustFilled,
+  // An earlier call filled the state.
+  kStored,
+  // Nothing filled the state. The pass marks it as the identity, which drops nothing, and applies
+  // it.
+  kNone,
 };
 
-// How the tensors of a pass lie in memory. On the CPU, oneDNN keeps the values of `channel_block`
-// channels side by side for each cell of a plane. With 1, that is the order of the shape.
+// The order in which the tensors of a pass lie in memory. On the CPU, oneDNN keeps the values of
+// `channel_block` channels side by side for each cell of a plane. A `channel_block` of 1 means the
+// plain row-major order of the shape.
 struct CellOrder {
   uint32_t channel_block = 1;
   uint32_t plane_cells = 1;
 };
 
-// out = (kept ? in * scale : 0)
+// The parameters of a plain pass, which computes out = (kept ? in * scale : 0).
 struct ApplyParams {
   DType dtype;
   CellOrder order;
@@ -33,16 +39,20 @@ struct ApplyParams {
 
 constexpr int kMostTerms = 2;
 
-// out = the sum over the terms of (kept ? in * scale : 0), with the activation where it says. A
-// single term always has one.
+// The parameters of a fused forward pass. A term is an input with its own MaskState, and the pass
+// computes out = the sum over the terms of (kept ? in * scale : 0). `activation` applies either to
+// the first term's input or to the sum. A pass with a single term always has an activation.
 //
-// Backward needs nothing but bits. The cells at which the activation stops a term's gradient are
-// cleared in that term's mask, and the mask of an identity state then counts too.
+// The backward pass reads only bits, and neither the inputs nor the output. To make that possible,
+// the forward pass clears a term's mask wherever the activation stops that term's gradient.
+// Backward then reads the term's mask even if the state is marked as the identity.
 struct FusedForwardParams {
   DType dtype;
   CellOrder order;
   Activation activation;
-  MaskState signs;    // for a leaky ReLU: an identity state, whose mask is 1 at its positive inputs
+  // Only a leaky ReLU uses `signs`. It is an identity state whose mask is 1 where the ReLU's input
+  // is positive.
+  MaskState signs;
   bool keeps_states;  // whether a backward pass may follow
   int count;
   struct Term {
@@ -53,7 +63,9 @@ struct FusedForwardParams {
   void* out;  // may be a term's `in`
 };
 
-// Each term's out = (kept ? (in + addend) * scale : 0), times any leaky ReLU's slope there.
+// The parameters of a fused backward pass. For each term, it computes the gradient of that term's
+// input as out = (kept ? (in + addend) * scale : 0), multiplied by the slope of any leaky ReLU at
+// that cell.
 struct FusedBackwardParams {
   DType dtype;
   CellOrder order;

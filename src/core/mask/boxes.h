@@ -1,5 +1,5 @@
-// Blocks that may overhang the map. Each is cut to a box of its own size, so they cannot share one
-// pattern of bits, as blocks inside the map do.
+// Draws blocks that may overhang the map. The part of such a block that lies in the map is a box.
+// Boxes differ in size, so they cannot all use one pattern of bits, as blocks inside the map do.
 #pragma once
 
 #include "core/mask/geometry.h"
@@ -7,12 +7,12 @@
 namespace dropblock {
 
 struct Box {
-  uint32_t first;  // its first cell, within its segment
-  uint32_t run;    // the cells of one row, which are adjacent
+  uint32_t first;  // the box's first cell, within its segment (see Geometry)
+  uint32_t run;    // the number of cells in one row, which are adjacent in memory
   uint32_t rows, slices;
 };
 
-// The part of the block at `position` that lies in the map.
+// Returns the part of the block at `position` that lies in the map.
 DROPBLOCK_INLINE Box BoxOf(const Geometry& geometry, uint32_t position) {
   uint32_t first = 0, sizes[4];
   DROPBLOCK_UNROLL
@@ -29,15 +29,16 @@ DROPBLOCK_INLINE Box BoxOf(const Geometry& geometry, uint32_t position) {
           sizes[3] * geometry.axes[3].stride.value, sizes[2], sizes[1]};
 }
 
-// Sets a box's bits, `kBits` cells at a time. Those hold as many of its rows as fit.
+// Sets a box's bits, one word of `kBits` cells at a time. Each word covers as many of the box's
+// rows as fit into it.
 template <typename Word, uint32_t kBits>
 struct BoxPainter {
   uint32_t row_stride, slice_stride;
   uint32_t rows_per_word = 1;
-  Word row_starts = 1;  // a bit for the first cell of each of those rows
-  // The words that a whole block takes down its rows, and along one row.
+  Word row_starts = 1;  // has a bit set at the first cell of each row in a word
+  // The number of words that an uncut block needs from top to bottom, and along one row.
   uint32_t words_down, words_across;
-  uint32_t slices;  // of a whole block
+  uint32_t slices;  // the depth of an uncut block
 
   explicit BoxPainter(const Geometry& geometry)
       : row_stride(geometry.axes[2].stride.value), slice_stride(geometry.axes[1].stride.value) {
@@ -51,18 +52,21 @@ struct BoxPainter {
     slices = geometry.axes[1].block;
   }
 
-  // Whether a block is a few words, one below the other. Fitting those to a tile would not pay.
+  // Whether a block takes only a few words, one below the other. For such a block it is not worth
+  // working out which words touch the tile, as Paint does.
   DROPBLOCK_INLINE bool IsSmall() const {
     return slices == 1 && words_across == 1 && words_down <= 16;
   }
 
-  // Of a box that has `rows` rows left, of `run` cells each.
+  // Returns the bits of the next word of a box that has `rows` rows left, of `run` cells each.
   DROPBLOCK_INLINE Word Pattern(uint32_t run, uint32_t rows) const {
     return Ones(run) * row_starts & Ones(rows * row_stride);
   }
 
-  // Calls `set(cell, pattern)` for each word that touches a tile of `cells` cells. `first` and
-  // `cell` count from the tile's start. `parts` threads may share the longer of the two loops.
+  // Calls `set(cell, pattern)` for each word of the box that touches a tile of `cells` cells (see
+  // tile.h). `first` is the box's first cell, and both it and `cell` count from the tile's start.
+  // `parts` threads may share the work, and this thread is number `part`. They divide the loop over
+  // the rows or the loop along a row, whichever is longer.
   template <typename Set>
   DROPBLOCK_INLINE void Paint(const Box& box, int first, int cells, uint32_t part, uint32_t parts,
                               Set set) const {

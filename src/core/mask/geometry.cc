@@ -12,7 +12,7 @@ struct Axis {
   uint32_t before, after;  // how far a block may overhang each end
   uint32_t positions, stride;
 
-  // The most blocks that can cover one cell.
+  // Returns the largest number of positions on this axis whose blocks cover one cell.
   uint32_t Depth() const { return Min(block, positions); }
 };
 
@@ -24,7 +24,7 @@ Axis Place(Tensor::Axis axis, Edges edges = Edges::kInside) {
   return {axis.extent, axis.block, before, after, axis.extent - axis.block + 1 + before + after, 0};
 }
 
-// Fills `block` and `reach`. Axes that are contiguous in memory become one loop.
+// Fills the geometry's `block` and `reach`. Axes that are contiguous in memory become one loop.
 void DescribeBlock(const std::array<Axis*, 4>& inner_first, Geometry* geometry) {
   Repeats* loop = geometry->block;
   *loop = {1, 1};
@@ -39,7 +39,7 @@ void DescribeBlock(const std::array<Axis*, 4>& inner_first, Geometry* geometry) 
   }
 }
 
-// Fills `position_stride` and `wraps`.
+// Fills the geometry's `position_stride` and `wraps`.
 void DescribePositions(const std::array<Axis, 4>& fastest_first, Geometry* geometry) {
   uint32_t period = 1, stride = 1;
   geometry->position_stride = 1;
@@ -105,7 +105,8 @@ Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset) {
   DescribeBlock(inner_first, &geometry);
   DescribePositions({width, height, depth, channel}, &geometry);
 
-  if (channels_last) channel.stride = segment_cells;  // its one position spans the segment
+  // A shared channel axis has a single position, which spans the whole segment.
+  if (channels_last) channel.stride = segment_cells;
   const Axis numbered[4] = {channel, depth, height, width};
   for (int i = 0; i < 4; ++i) {
     const Axis& axis = numbered[i];

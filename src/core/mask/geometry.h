@@ -1,4 +1,9 @@
-// Where block positions lie in memory, for every rank, layout and choice of shared axes.
+// Maps the positions of blocks to cells in memory, for every rank, layout and choice of shared
+// axes.
+//
+// A cell is one element of the tensor, the map is its spatial axes, and a plane is the map of one
+// channel of one sample. A position is a place where a block may start. A block overhangs if it
+// reaches past an edge of the map. Along a shared axis, one mask is repeated.
 #pragma once
 
 #include "core/mask/start_distribution.h"
@@ -18,24 +23,25 @@ struct Tensor {
   Axis batch, channel, spatial[3];
   bool channels_last = false;
   Edges edges = Edges::kInside;
-  uint32_t count = 0;  // of the blocks on each plane, or 0 where a rate decides
+  uint32_t count = 0;  // the number of blocks on each plane, or 0 if a rate decides
 
   uint32_t PlaneCells() const { return spatial[0].extent * spatial[1].extent * spatial[2].extent; }
   uint32_t Cells() const { return batch.extent * channel.extent * PlaneCells(); }
 
-  // The places for a block on one plane, and the planes of one sample, that have masks of their
-  // own.
+  // Returns the number of positions on one plane. A shared axis has a single position.
   uint64_t PlanePositions() const;
+  // Returns the number of planes in one sample that have masks of their own.
   uint32_t Planes() const { return channel.shared ? 1 : channel.extent; }
 
   bool Overhangs() const;
-  // Whether thousands of blocks may cover one cell. Blocks that overhang never do: they reach every
-  // cell about as often, so any rate is met with few.
+  // Whether thousands of blocks may cover one cell. That never happens with blocks that overhang:
+  // they reach all cells about equally often, so a few blocks per cell meet any rate.
   bool OverlapsDeeply() const;
 
-  // A channels-last mask that differs by channel is drawn channels first, and then transposed.
-  // Drawn in place, a block's cells would lie in as many words, and each tile would need the random
-  // numbers of every channel.
+  // Whether the mask is drawn channels first and then transposed. That is done for a channels-last
+  // mask that differs by channel. If such a mask were drawn channels last, each cell of a block
+  // could lie in a different word, and each tile (see tile.h) would need the random numbers of
+  // every channel.
   bool IsDrawnTransposed() const {
     return channels_last && !channel.shared && channel.extent > 1 && PlaneCells() > 1;
   }
@@ -50,10 +56,10 @@ struct Repeats {
   uint32_t count = 1, stride = 0;
 };
 
-// The mask as it is drawn: a row of equal segments, each from one random stream. A segment is a
-// sample, or a plane if all channels of a channels-first tensor share a mask. Any other shared axis
-// is treated as a block that spans the axis. Within a segment, a block at a later position starts
-// at a later cell, unless it overhangs.
+// The layout of the mask as it is drawn: a row of equal segments, each of which takes its random
+// numbers from one stream. A segment is a sample, or a plane if all channels of a channels-first
+// tensor share a mask. Any other shared axis is treated as if the block spanned that axis. Within a
+// segment, a block at a later position starts at a later cell, unless blocks overhang.
 struct Geometry {
   uint32_t cells;
   Divisor segment_cells;
@@ -61,25 +67,28 @@ struct Geometry {
   Divisor segments_per_stream;
   uint64_t first_stream;
 
-  // As in Tensor.
+  // These three hold Tensor's `count` (but at least 1), PlanePositions() and Overhangs().
   Divisor count;
   uint32_t plane_positions;
   bool overhangs;
 
-  // Channel, depth, height and width.
+  // The axes of a segment, in the order channel, depth, height and width.
   struct Axis {
     Divisor stride, positions;
     uint32_t extent, block;
     uint32_t overhang;  // how many cells before the map the block at position 0 begins
   } axes[4];
 
-  // The axes again, in the form that makes CellOf fast, for blocks that do not overhang.
-  // Consecutive positions are `position_stride` cells apart. Where they wrap into the next row,
-  // slice or channel, `carry` more cells are skipped. Wraps that skip nothing are left out.
+  // These fields describe the same axes in a form that makes CellOf fast, for blocks that do not
+  // overhang. Consecutive positions are `position_stride` cells apart. Where the positions wrap
+  // into the next row, depth slice or channel, `carry` more cells are skipped. `wraps` leaves out
+  // the wraps that skip nothing.
   uint32_t position_stride;
   uint32_t wrap_count;
   struct {
-    Divisor period;  // in positions, or in wraps of the previous kind
+    // How often this wrap occurs. The first entry counts in positions, and each later entry counts
+    // in wraps of the entry before it.
+    Divisor period;
     uint32_t carry;
   } wraps[3];
 
@@ -90,8 +99,9 @@ struct Geometry {
     return first_stream + segments_per_stream.Divide(segment);
   }
 
-  // The first cell, within its segment, of the block at `position`. `count` must be `wrap_count`; a
-  // caller passes a constant to get a loop without branches.
+  // Returns the first cell, within its segment, of the block at `position`. `count` must equal
+  // `wrap_count`. It is a parameter so that a caller can pass a constant, and get a loop without
+  // branches.
   DROPBLOCK_INLINE uint32_t CellOf(uint32_t position, uint32_t count) const {
     uint32_t cell = position * position_stride;
     DROPBLOCK_UNROLL
@@ -103,7 +113,7 @@ struct Geometry {
     return cell;
   }
 
-  // How many of a segment's positions have their first cell before `cell`.
+  // Returns how many of a segment's positions have their first cell before `cell`.
   DROPBLOCK_INLINE uint32_t PositionsBefore(uint32_t cell) const {
     uint32_t before = 0;
     bool inside = true;
@@ -117,11 +127,13 @@ struct Geometry {
     return before + (inside && cell > 0);
   }
 
-  // For blocks that overhang: a position at or before all those that reach `cell` or a later one.
-  // With `upper`, one at or after all those that reach `cell` or an earlier one.
+  // Bounds the range of positions that matter to a range of cells, for blocks that overhang.
+  // Without `upper`, no block at a position before the result covers `cell` or a later cell. With
+  // `upper`, no block at a position after the result covers `cell` or an earlier cell.
   DROPBLOCK_INLINE uint32_t BoundOfPositions(uint32_t cell, bool upper) const {
     uint32_t bound = 0;
-    bool narrows = true;  // until an axis along which a block spans several cells
+    // Each axis tightens the bound, up to the first axis along which a block spans several cells.
+    bool narrows = true;
     DROPBLOCK_UNROLL
     for (const auto& axis : axes) {
       const uint32_t index = axis.stride.Divide(cell), last = axis.positions.value - 1;
@@ -135,8 +147,8 @@ struct Geometry {
   }
 };
 
-// The tensor must hold at least one cell. Its cells, its counted blocks and a sample's positions
-// must each be fewer than 2^31.
+// The tensor must hold at least one cell. Three numbers must each be below 2^31: its cells, all the
+// blocks that `tensor.count` asks for, and the positions in one sample.
 Geometry MakeGeometry(const Tensor& tensor, uint64_t sample_offset);
 Plane MakePlane(const Tensor& tensor, bool calibrate);
 

@@ -26,7 +26,8 @@ size_t Hash(const CacheKey& key) {
 }  // namespace
 
 StartDistribution SolveDistribution(const Plane& plane, float rate) {
-  // A network has a few plane sizes and rates; a collision costs only another search.
+  // A small cache is enough, because a network has only a few plane sizes and rates. A collision
+  // costs only another search.
   thread_local std::array<CacheEntry, 64> cache{};
   const CacheKey key{plane, rate};
   CacheEntry& entry = cache[Hash(key) % cache.size()];

@@ -1,15 +1,18 @@
-// From a drop rate to gamma, the chance that a position starts a block, and on to the table from
-// which starts are sampled. Part of the stored mask format (docs/mask-format.md): every
-// floating-point operation here, and their order, is fixed. Build without fused multiply-add, or
-// devices will disagree.
+// Turns a drop rate into gamma, the chance that a position starts a block, and turns gamma into the
+// table from which the starts are sampled.
+//
+// This is part of the stored mask format (docs/mask-format.md), so the floating-point operations
+// here and their order must never change. Build without fused multiply-add, or devices will
+// disagree.
 #pragma once
 
 #include "core/arithmetic.h"
 
 namespace dropblock {
 
-// How many block positions cover the cells of one spatial axis. From each end, the cells lie under
-// end, end + 1, ... depth - 1 positions. The `plateau` cells in the middle lie under `depth`.
+// Describes how many block positions cover each cell of one spatial axis. The outermost cell at end
+// i lies under ends[i] positions, and each cell further in lies under one more, up to depth - 1.
+// The `plateau` cells in the middle each lie under `depth` positions.
 struct Cover {
   uint32_t depth, plateau, ends[2];
 
@@ -18,33 +21,39 @@ struct Cover {
   }
 };
 
-// All that gamma depends on, besides the rate.
+// Everything about a plane that gamma depends on. Gamma's only other input is the rate.
 struct Plane {
-  Cover covers[3];  // ascending: SumOverAxis takes the last, in logarithmic time
-  uint32_t cells, block_cells, positions;  // as the formula without calibration counts them
+  // The covers are sorted by depth. SumOverAxis gets the deepest, because it needs only logarithmic
+  // time.
+  Cover covers[3];
+  // These three are the numbers in the paper's formula for gamma, which applies without
+  // `calibrate`.
+  uint32_t cells, block_cells, positions;
   uint32_t calibrate;
 };
 
 enum class SamplingMethod : uint32_t {
   kNothing,     // no block can start
-  kSparse,      // a Poisson number of darts per chunk, each marking a start
-  kDense,       // 32 positions compared with a threshold at once
+  kSparse,      // each chunk gets a Poisson number of darts: random positions that start blocks
+  kDense,       // the random numbers of 32 positions are compared with a threshold at once
   kEverything,  // every cell is dropped
-  kCounted,     // a fixed number of blocks on each plane
+  kCounted,     // each plane gets a fixed number of blocks
 };
 
-constexpr uint32_t kCountedChunkBits = 2;  // a Philox output places four blocks
+constexpr uint32_t kCountedChunkBits = 2;  // one Philox output of four words places four blocks
 
 constexpr uint32_t kMaxDarts = 30;  // four Philox outputs hold a count and 30 darts
 
+// The rule for sampling the starts of blocks. Starts are sampled a chunk at a time. A chunk is a
+// run of consecutive positions, or with kCounted a run of consecutive blocks.
 struct StartDistribution {
   SamplingMethod method;
-  uint32_t chunk_bits;        // a chunk is 2^chunk_bits consecutive positions, or counted blocks
-  uint32_t threshold;         // dense: 2^32 times gamma
-  uint32_t tails[kMaxDarts];  // sparse: 2^32 times the chance of more than i darts
+  uint32_t chunk_bits;        // a chunk holds 2^chunk_bits positions or blocks
+  uint32_t threshold;         // for kDense: 2^32 times gamma
+  uint32_t tails[kMaxDarts];  // for kSparse: 2^32 times the chance of more than i darts
 };
 
-// x + x^2 + ... + x^terms, and its last term.
+// Computes `sum` = x + x^2 + ... + x^terms, and `power` = x^terms.
 struct Series {
   double sum = 0, power = 1;
 
@@ -60,7 +69,8 @@ struct Series {
   }
 };
 
-// The sum of x^k over an axis's cells, where k positions cover a cell.
+// Returns the sum of x^k over an axis's cells, where k is the number of positions that cover a
+// cell.
 DROPBLOCK_INLINE double SumOverAxis(double x, const Cover& cover) {
   const Series whole(x, cover.depth - 1);
   double ramps = 0;
@@ -94,14 +104,16 @@ DROPBLOCK_INLINE bool DropsAtMost(const Plane& plane, float gamma, float rate) {
 
 constexpr uint32_t kBitsOfOne = 0x3F800000;  // non-negative floats are ordered as their bits
 
-// The paper's gamma, or if calibrated, the largest that drops at most `rate`. `search(holds)` must
-// return the largest number below kBitsOfOne for which `holds` is true.
+// Returns gamma. Without calibration it comes from the paper's formula. With calibration it is the
+// largest gamma that drops at most `rate` of the cells, on average. `search(holds)` must return the
+// largest number below kBitsOfOne for which `holds` is true.
 template <typename Search>
 DROPBLOCK_INLINE float SolveGamma(const Plane& plane, float rate, Search search) {
   if (!plane.calibrate) {
     const float gamma = double(rate) * plane.cells / (double(plane.block_cells) * plane.positions);
-    // Large centred blocks can be piled thousands deep by this formula. Once even a corner expects
-    // 32, its chance to be kept is 1e-14, and nothing needs drawing.
+    // With large centred blocks, this formula can pile thousands of blocks on a cell. Once even a
+    // corner cell expects 32 blocks, its chance to be kept is about 1e-14. Gamma then becomes 1,
+    // which drops everything without drawing any block.
     double on_corner = gamma;
     for (const Cover& cover : plane.covers) on_corner = on_corner * cover.ends[1];
     return on_corner < 32 ? gamma : 1;
@@ -145,7 +157,8 @@ DROPBLOCK_INLINE void FillDistribution(float gamma, StartDistribution* distribut
   }
 }
 
-// For a rate that is known on the host. Each thread caches its recent results.
+// Returns the distribution for a rate that is known on the host. Each thread caches its recent
+// results.
 StartDistribution SolveDistribution(const Plane& plane, float rate);
 
 }  // namespace dropblock

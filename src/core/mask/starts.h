@@ -1,4 +1,5 @@
-// Which positions of a chunk start a block. Part of the stored mask format (docs/mask-format.md).
+// Decides which positions of a chunk start a block. StartDistribution explains chunks and darts.
+// These rules are part of the stored mask format (docs/mask-format.md).
 #pragma once
 
 #include "core/mask/geometry.h"
@@ -6,10 +7,12 @@
 
 namespace dropblock {
 
-constexpr uint32_t kDartsInFirstOutput = 6;  // its first word gives the number of darts
+// A chunk's first Philox output holds fewer darts, because its first word decides the number of
+// darts.
+constexpr uint32_t kDartsInFirstOutput = 6;
 constexpr uint32_t kDartsPerOutput = 8;
 
-// The random words of one chunk of one sample, four at a time.
+// The source of the random words for one chunk of one sample. It yields four words at a time.
 struct ChunkSource {
   uint64_t key, stream;
   uint32_t chunk;
@@ -20,11 +23,12 @@ struct ChunkSource {
 };
 
 // Compares 32 random numbers with one threshold at once, a binary digit at a time from the top. Bit
-// i of each word belongs to number i. Most are decided after a few digits.
+// i of each word belongs to number i. Most of the comparisons are decided after a few digits.
 struct Comparison {
   uint32_t below = 0, undecided = ~0u;
 
-  // `digits` holds the next digit of each number; the top bit of `threshold` is its next digit.
+  // `digits` holds the next digit of each number. The top bit of `threshold` is the threshold's
+  // next digit.
   DROPBLOCK_INLINE void Feed(uint32_t digits, uint32_t threshold) {
     const uint32_t one = 0 - (threshold >> 31);
     below |= undecided & ~digits & one;
@@ -39,7 +43,8 @@ struct Comparison {
   }
 };
 
-// Bit i is set if the chunk's position i starts a block.
+// Applies the dense rule. Returns a word whose bit i is set if the chunk's position i starts a
+// block.
 DROPBLOCK_INLINE uint32_t DenseStarts(const ChunkSource& source, uint32_t threshold) {
   Comparison comparison;
   for (uint32_t index = 0; threshold && comparison.undecided; ++index, threshold <<= 4) {
@@ -48,8 +53,9 @@ DROPBLOCK_INLINE uint32_t DenseStarts(const ChunkSource& source, uint32_t thresh
   return comparison.below;
 }
 
-// The sparse rule: calls `visit(position)` for each dart of a chunk. The last chunk of a sample
-// reaches past its positions; the caller discards those.
+// Applies the sparse rule, and calls `visit(position)` for each dart of a chunk. A sample's last
+// chunk may reach past the sample's last position, and the caller must discard the darts that land
+// there.
 template <typename Visit>
 DROPBLOCK_INLINE void ForEachDart(const StartDistribution& distribution, const ChunkSource& source,
                                   Visit visit) {
@@ -65,8 +71,9 @@ DROPBLOCK_INLINE void ForEachDart(const StartDistribution& distribution, const C
   }
 }
 
-// The counted rule: the position of a sample's block number `block`, from its random word. The
-// last chunk may hold more blocks than the sample has; theirs lie past its positions.
+// Applies the rule for a fixed count of blocks. Returns the position of a sample's block number
+// `block`, given that block's random word. The last chunk may hold more blocks than the sample has.
+// For those extra blocks, the result lies past the sample's last position.
 DROPBLOCK_INLINE uint32_t CountedStart(const Geometry& geometry, uint32_t block, uint32_t word) {
   const uint32_t plane = Min(geometry.count.Divide(block), geometry.axes[0].positions.value);
   return plane * geometry.plane_positions + HighProduct(word, geometry.plane_positions);

@@ -1,5 +1,6 @@
-// A finished mask with its scales: what drawing makes, what applying reads, and all that forward
-// keeps for backward.
+// A state is a finished mask together with its scales, the factors for the kept cells. Drawing
+// fills the state, and applying reads it. It is all that the forward pass keeps for the backward
+// pass.
 #pragma once
 
 #include <cstddef>
@@ -8,12 +9,14 @@
 
 namespace dropblock {
 
-// As the first scale, this says that the call changed nothing. The rest of the state is then unset.
-// Any negative number means the same.
+// If a state's first scale is kIdentity, or any other negative number, the call dropped and scaled
+// nothing. The other scales are then unset, and so is the mask, unless a fused pass has stored its
+// activation's bits there (see FusedForwardParams).
 constexpr double kIdentity = -1;
 
-// The packed mask (1 for kept, zero-padded to 16 bytes), after it a scale for each group of cells,
-// and last the order of the mask's bits. A group is a sample, or the whole tensor.
+// Points to the memory of a state, which holds three things in turn: the packed mask (1 for kept,
+// zero-padded to a multiple of 16 bytes), a scale for each group of cells, and a number that gives
+// the order of the mask's bits. A group is a sample, or the whole tensor.
 struct MaskState {
   uint32_t* mask;
   uint32_t cells;
@@ -29,7 +32,8 @@ struct MaskState {
   DROPBLOCK_INLINE double* Scales() const {
     return reinterpret_cast<double*>(mask + MaskWords(cells));
   }
-  // As in CellOrder. Only the CPU has other orders than that of the shape, and uses this.
+  // Returns the order of the mask's bits, as a CellOrder::channel_block. Only the CPU uses this
+  // number, because a GPU always keeps the order of the shape.
   uint64_t& ChannelBlock() const { return *reinterpret_cast<uint64_t*>(Scales() + Groups()); }
   DROPBLOCK_INLINE bool IsIdentity() const { return Scales()[0] < 0; }
   DROPBLOCK_INLINE bool HasOneScale() const { return group_cells.value == cells; }
@@ -38,14 +42,15 @@ struct MaskState {
 
 enum class Normalize { kBatch, kSample, kExpected, kNone };
 
-// The scale of a group of `cells`, of which the mask keeps `kept`.
+// Returns the scale for a group of `cells` cells, of which the mask keeps `kept`.
 DROPBLOCK_INLINE double ScaleOf(Normalize normalize, double rate, uint32_t cells, uint32_t kept) {
   if (normalize == Normalize::kNone) return 1;
   if (normalize == Normalize::kExpected) return rate < 1 ? 1 / (1 - rate) : 0;
   return kept ? double(cells) / kept : 0;
 }
 
-// The bits of mask word `word` that stand for cells from `begin` to `end`, which it overlaps.
+// Returns the bits of mask word number `word` that stand for the cells from `begin` up to, but not
+// including, `end`. The word must overlap that range.
 DROPBLOCK_INLINE uint32_t BitsInRange(uint32_t word, uint32_t begin, uint32_t end) {
   const uint32_t first = 32 * word;
   return LowBits(end - first) & ~LowBits(begin - Min(begin, first));

@@ -1,12 +1,14 @@
-// Which chunks can reach a tile, a range of cells in memory order. Both devices build the mask a
-// tile at a time in fast memory. A chunk may be listed needlessly, as blocks are clipped to it.
+// Finds the chunks whose blocks can reach a tile. A tile is a range of cells in memory order, and
+// the CPU and the GPU both build the mask a tile at a time in fast memory. Listing a chunk
+// needlessly does no harm, because blocks are clipped to the tile. StartDistribution explains
+// chunks, and Geometry explains segments.
 #pragma once
 
 #include "core/mask/geometry.h"
 
 namespace dropblock {
 
-// The same chunks of several consecutive segments.
+// A range of chunks, taken from each of several consecutive segments.
 struct ChunkSpan {
   uint32_t first_segment, segments;
   uint32_t first_chunk, chunks;
@@ -15,7 +17,8 @@ struct ChunkSpan {
 };
 
 struct TileSpans {
-  ChunkSpan head, rest;  // the first segment that the tile overlaps, and the others
+  // `head` lies in the first segment that the tile overlaps, and `rest` in the later segments.
+  ChunkSpan head, rest;
 };
 
 DROPBLOCK_INLINE TileSpans SpansOfTile(const Geometry& geometry,
@@ -27,7 +30,8 @@ DROPBLOCK_INLINE TileSpans SpansOfTile(const Geometry& geometry,
   begin -= segment * size;
   end -= (segment + others) * size;
 
-  // In positions, or in counted blocks.
+  // These three count positions, or blocks if the count of blocks is fixed. They are turned into
+  // counts of chunks below.
   uint32_t first, last, all = geometry.segment_positions;
   if (distribution.method == SamplingMethod::kCounted) {
     const Geometry::Axis& planes = geometry.axes[0];

@@ -1,4 +1,5 @@
-// Transposing 32x32 bits: the step that turns a channels-first mask into a channels-last one.
+// Transposes a square of 32x32 bits. This step turns a channels-first mask into a channels-last
+// mask.
 #pragma once
 
 #include "core/arithmetic.h"

@@ -21,17 +21,21 @@ using namespace ops;
 using Dictionary = std::unordered_map<std::string, std::string>;
 using Dimensions = std::vector<std::vector<unsigned>>;
 
-// The noise has three dimensions to spare MXNet a buffer overrun: for each input of unknown rank,
-// it reserves one size too few.
+// MXNet copies the sizes of all inputs into one buffer, and makes that buffer one element too short
+// for each input of unknown rank. The noise's three dimensions keep the buffer from being empty in
+// that case, although it is still too short.
 const Sizes kNoiseShape{4, 4, 4};
 
 std::atomic<int (*)()> current_cpu{[] { return 0; }};
 
 // How a registered operator learns whether it is training.
 enum class Form {
-  kPlaceholder,  // It does not. The full registration takes its place, or else it refuses to run.
-  kWithNoise,    // From its last input. This is the form for graphs.
-  kEager,        // From an attribute, as Python knows the mode of a call outside a graph.
+  // It never learns the mode. The full registration replaces it, or else it refuses to run.
+  kPlaceholder,
+  // It reads the mode from its last input, the noise. Graphs use this form.
+  kWithNoise,
+  // It reads the mode from an attribute, because Python knows the mode of a call outside a graph.
+  kEager,
 };
 
 bool IsTraining(const Dictionary& attributes) {
@@ -39,16 +43,19 @@ bool IsTraining(const Dictionary& attributes) {
   return found != attributes.end() && found->second == "True";
 }
 
-// lib_api has no way to order a change among the calls, so the package waits for them first.
+// A queue that runs each change at once. lib_api has no way to order a change among the calls, so
+// the Python package first waits for the calls that `kWait` names.
 template <Wait kWait>
 struct DrainedQueue : CallQueue {
   void Push(std::function<void()> change) override { change(); }
   Wait WaitNeeded() const override { return kWait; }
 };
 
-// A private operator is only in graphs that the package makes and runs, so it notes their calls,
-// except on MXNet's own threads. A public one may be run in ways that it never sees.
-// No change has to wait for an eager call, whose attributes hold its layer's values.
+// Returns the queue for an operator's calls, which decides what a change must wait for. A private
+// operator appears only in graphs that the package makes and runs, so the package notes all its
+// calls, except those on MXNet's own threads. A public operator may be run in ways that the package
+// never sees, so a change must wait for everything. No change has to wait for an eager call,
+// because that call's attributes hold its layer's values.
 std::shared_ptr<CallQueue> QueueFor(const Schema& schema, Form form) {
   static const auto& eager = *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForNothing>);
   if (form == Form::kEager) return eager;
@@ -61,7 +68,8 @@ std::shared_ptr<CallQueue> QueueFor(const Schema& schema, Form form) {
 
 Array ArrayOf(const MXTensor& tensor) { return {tensor.data_ptr, tensor.shape, tensor.dtype}; }
 
-// lib_api can only overwrite an output.
+// Builds the Call for these arrays. Every request is kWrite, because lib_api can only overwrite an
+// output.
 Call CallOf(const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
             const OpResource& resource) {
   Call call{};
@@ -97,7 +105,9 @@ void ReadNoise(const MXTensor& tensor, const OpResource& resource, Call* call) {
   };
 }
 
-// An executor that mirrors a node runs it twice. The noise stays the same, but a counter moves.
+// An executor that mirrors a node runs it again for the backward pass. An unseeded node then draws
+// the same mask, because its noise is the same. A seeded layer would advance its sequence and draw
+// another mask, so it is refused.
 void RefuseMirroredCounter(const Dictionary& attributes) {
   const char* mirror = getenv("MXNET_BACKWARD_DO_MIRROR");
   const auto forced = attributes.find("__force_mirroring__");
@@ -129,7 +139,7 @@ void RunForward(const Operator& op, Form form, bool training,
   op.Run(call);
 }
 
-// `given` holds the outputs' gradients, then the inputs with any noise, and then the outputs.
+// `given` holds the outputs' gradients, then the inputs including any noise, and then the outputs.
 void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
                  std::vector<MXTensor>& gradients, const OpResource& resource) {
   const size_t first_input = op.outputs.size(), first_output = first_input + gradients.size();
@@ -139,7 +149,7 @@ void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
     const auto [is_output, index] = *op.Find(name);
     inputs.push_back(given[(is_output ? first_output : first_input) + index]);
   }
-  // Nothing reads the noise's gradient.
+  // This loop leaves out the noise's gradient, which nothing reads.
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     (op.inputs[i]->role == Role::kData ? outputs : zeros).push_back(gradients[i]);
   }
@@ -151,14 +161,16 @@ void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
   }
 }
 
-// lib_api's callbacks carry no context, so each of kSchemas needs its own.
+// The callbacks for one form of the operator kSchemas[kIndex]. lib_api passes no user data to a
+// callback, so each operator needs its own functions.
 template <size_t kIndex, Form kForm>
 struct Callbacks {
   static constexpr int kNoiseInputs = kForm == Form::kWithNoise;
 
   static const Schema& TheSchema() { return kSchemas[kIndex](); }
 
-  // Errors are thrown: those that lib_api collects are never cleared.
+  // Runs `work`, and puts the operator's name before any error. The error is thrown, and not
+  // reported through lib_api's list of messages, because that list is never cleared.
   template <typename Work>
   static MXReturnValue Named(Work work) try {
     work();
@@ -176,7 +188,8 @@ struct Callbacks {
     return Named([&] { work(*ParseNode(attributes)); });
   }
 
-  // MXNet asks for a node's ports several times a call, so this reads no other attribute.
+  // Calls `work` with the node's Signature, which parses only the attributes that decide the ports.
+  // That saves time, because MXNet asks for a node's ports several times in each call.
   template <typename Work>
   static MXReturnValue WithSignature(const Dictionary& attributes, Work work) {
     return Named([&] {
@@ -199,8 +212,9 @@ struct Callbacks {
       *inputs = node.inputs.size() + kNoiseInputs;
       *outputs = node.outputs.size();
     };
-    // This is MXNet's first question about a node, and so the time to refuse a user's attributes.
-    // An eager call infers its shapes at once, which refuses them as promptly.
+    // This is MXNet's first question about a node, so it is the time to refuse a user's bad
+    // attributes. An eager call can skip the check, because its shapes are inferred at once, and
+    // that step refuses the same attributes.
     const bool refuses = TheSchema().IsPublic() && kForm != Form::kEager;
     return refuses ? With(attributes, count) : WithSignature(attributes, count);
   }
@@ -290,7 +304,8 @@ struct Callbacks {
   }
 
   static void Register(const std::string& prefix) {
-    // lib_api itself registers a backward operator's own name, as its forward operator's twin.
+    // A backward operator needs no placeholder. MXNet registers the name `_backward_<name>` itself
+    // when it loads the forward operator.
     if (kForm == Form::kPlaceholder && TheSchema().is_backward) return;
     static const std::string name = prefix + TheSchema().name;
     CustomOp& op = Registry<CustomOp>::get()->add(name.c_str());

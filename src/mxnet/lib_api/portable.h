@@ -1,19 +1,23 @@
-// The operators through MXNet's library API alone, for builds whose insides are not known.
+// Registers the operators through lib_api alone, which is MXNet's public API for operator
+// libraries. This is the portable path, for builds of MXNet whose internals are not known.
 #pragma once
 
 namespace dropblock::lib_api {
 
-// Registers each operator as `_portable_<name>`. That takes one more input, `noise`: the output of
-// a Dropout over ones, which tells the mode and gives the key. It hides no output, and it can only
-// overwrite a gradient. mxnet_dropblock/_portable/operators.py wraps it accordingly.
+// Registers each operator as `_portable_<name>`, for graphs, and as `_eager_<name>`, for calls on
+// arrays. The form for graphs takes one more input, `noise`: the output of a Dropout over ones,
+// which tells the mode and supplies random bits for the key. The eager form gets the mode from an
+// attribute. Neither form can hide an output or add to a gradient, so operators.py and eager.py in
+// mxnet_dropblock/_portable wrap them.
 void RegisterPortableOperators();
 
-// Registers the operators under their own names, for CompleteRegistration to make real. Where that
-// cannot be done, a graph that holds them still loads, and is refused with the call that converts
-// it.
+// Registers a placeholder under each operator's own name, which CompleteRegistration then turns
+// into the working operator. On the portable path the placeholders remain. A graph that holds them
+// still loads, but running it raises an error that shows how to convert the graph.
 void RegisterPlaceholders();
 
-// lib_api calls every CPU context cpu(0). `current` gives the calling thread's own number.
+// Sets the function that returns the number of the calling thread's current CPU context. It is
+// needed because lib_api reports every CPU context as cpu(0).
 void SetCurrentCpuGetter(int (*current)());
 
 }  // namespace dropblock::lib_api

@@ -41,7 +41,7 @@ Array ArrayOf(const TBlob& blob) {
   return {blob.data, Sizes(blob.shape.begin(), blob.shape.end()), blob.type};
 }
 
-// In whatever layout it has.
+// Returns the array's memory as it is, without converting it from any oneDNN layout.
 Array ArrayOf(const NDArray& array) {
   Mxnet().allocate(&array);
   return {array.chunk->data + array.byte_offset, Sizes(array.shape.begin(), array.shape.end()),
@@ -50,10 +50,13 @@ Array ArrayOf(const NDArray& array) {
 
 bool IsReordered(const NDArray& array) { return Mxnet().onednn.is_reordered(array.chunk.get()); }
 
-// As in CellOrder, for a whole array in nChw8c, nChw16c, nhwc or their like. Otherwise 0.
+// Returns the array's CellOrder::channel_block. That is 1 for a plain array, and the number of
+// adjacent channels for a whole array in nChw8c, nChw16c, nhwc or a similar layout. Returns 0 for
+// any other layout, and for a part of a reordered array.
 //
-// With AVX-512, a global pooling's gradient has a cell's blocks side by side. Handing that on would
-// put BatchNorm on its slow reference kernel, so it does not count.
+// With AVX-512, a global pooling's gradient comes in a layout that has all of a cell's channel
+// blocks side by side. That layout also gives 0, because passing it on would put BatchNorm on its
+// slow reference kernel.
 uint32_t ChannelBlockOf(const NDArray& array) {
   if (!IsReordered(array)) return 1;
   const OneDnnLayout& layout = array.chunk->onednn->layout;
@@ -83,16 +86,18 @@ void SetLayout(const NDArray& array, const NDArray& like) {
   if (!took_it) Refuse("out is a view of an array that has no memory yet");
 }
 
-// Only a graph's own array, or a new one, is given a layout. One that the user passed may be a
-// view, or share its memory with NumPy.
+// Whether an output can be written with this channel block. The call may change the layout only of
+// a graph's own array or of a new array. An array that the user passed may be a view, or may share
+// its memory with NumPy.
 bool CanHave(uint32_t block, const NDArray& output, Request request) {
   if (request == Request::kNothing || ChannelBlockOf(output) == block) return true;
   return request != Request::kAdd && (output.reuse || !output.chunk->data);
 }
 
-// The input whose layout the call works in, or null if it must be plain. Inputs that differ are
-// settled as by MXNet's own additions, so the neighbours run the same kernels: forward takes the
-// first that is reordered, and backward none.
+// Returns the input whose layout the call works in, or null if the call must use the plain layout.
+// If the inputs differ, this chooses as MXNet's own additions do, so that the neighbouring
+// operators run the same kernels. A forward call takes the layout of the first reordered input. A
+// backward call uses the plain layout if any kData input is plain.
 const NDArray* ChooseLayout(const Operator& op, const std::vector<NDArray>& inputs,
                             const std::vector<Request>& requests,
                             const std::vector<NDArray>& outputs) {
@@ -135,7 +140,8 @@ Call CallOf(const Operator& op, const OpContext& context, const std::vector<NDAr
     return port->role == Role::kData ? call.channel_block : 1;
   };
 
-  // These come first, as one may be an input too. Only outputs are this call's to change.
+  // The outputs are made plain first, because an output may also be an input. The call may reorder
+  // only its outputs in place, so an input in the wrong layout is copied.
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (block_for(op.outputs[i]) == 1) Mxnet().onednn.make_plain(outputs[i].chunk.get());
     call.outputs.push_back(ArrayOf(outputs[i]));
@@ -157,7 +163,8 @@ Call CallOf(const Operator& op, const OpContext& context, const std::vector<NDAr
       call.copies.push_back(copy);
     }
   }
-  // This comes last, as an output may hold an input that had to be copied.
+  // The outputs get their new layout last, because an output may share memory with an input that
+  // first had to be copied in its old layout.
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (requests[i] != Request::kNothing &&
         ChannelBlockOf(outputs[i]) != block_for(op.outputs[i])) {

@@ -13,7 +13,8 @@ namespace {
 using namespace ops;
 using namespace wheel;
 
-// Variables are reused and never deleted, which the engine may no longer be able to do at exit.
+// Engine variables are reused and never deleted, because at exit the engine may already be unable
+// to delete them.
 auto& spare_mutex = *new std::mutex;
 auto& spare_variables = *new std::vector<void*>;
 
@@ -43,10 +44,11 @@ EngineQueue::~EngineQueue() {
 
 void EngineQueue::Push(std::function<void()> change) {
   using Change = std::function<void()>;
-  // On the calls' own worker, so that a GPU never waits for the CPU's. A forked child has no GPU.
+  // The change runs on the same context's worker as the calls, so that a GPU never waits for the
+  // CPU's worker. A forked child cannot use a GPU, so there the change runs on the CPU.
   const Context context =
       context_.device_type == kGpu && getpid() != process_ ? Context{kCpu, 0} : context_;
-  // The engine would otherwise skip the change after any call that failed.
+  // Without kNoSkip, the engine would skip the change after any call that failed.
   const OperationKind kind = kNoSkip;
   Mxnet().push([](void*, void* held) { (*static_cast<Change*>(held))(); },
                new Change(std::move(change)), [](void* held) { delete static_cast<Change*>(held); },

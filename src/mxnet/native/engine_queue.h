@@ -1,4 +1,4 @@
-// A queue of calls that MXNet's engine keeps in order. For the full registration only.
+// A queue of calls that MXNet's engine keeps in order. Only the full registration uses it.
 #pragma once
 
 #include "mxnet/native/wheel_layouts.h"
@@ -6,12 +6,14 @@
 
 namespace dropblock::native {
 
-// Each call, and each change, writes the queue's engine variable.
+// Each call and each change counts as a write to the queue's engine variable, and the engine runs
+// the writes to a variable in order.
 class EngineQueue : public ops::CallQueue {
  public:
-  // Each thread has its own, as it has its own generators. That of a thread of MXNet's own
-  // stands apart: a layer in a CustomOp or in a Function's backward would otherwise wait for later
-  // calls, which wait for it.
+  // Returns the calling thread's queue for `context`. Each thread has its own queues, just as it
+  // has its own generators. If MXNet started the thread, the queue stands apart (see CallQueue). In
+  // a shared queue, a layer in a CustomOp or in a Function's backward would wait for later calls,
+  // which in turn wait for that layer.
   static std::shared_ptr<ops::CallQueue> OfThisThread(wheel::Context context);
 
   EngineQueue(wheel::Context context, bool stands_apart);

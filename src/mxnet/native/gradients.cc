@@ -13,7 +13,8 @@ namespace {
 using namespace ops;
 using namespace wheel;
 
-// An executor that mirrors a node runs it again for backward, and so would draw another mask.
+// Refuses a mirrored node. An executor that mirrors a node runs a copy of it, named
+// `<name>_mirror`, for the backward pass, and that copy would draw another mask.
 void RefuseMirroring(const NodeAttrs& attrs) {
   const std::string suffix = "_mirror";
   if (attrs.name.size() < suffix.size() ||
@@ -21,21 +22,23 @@ void RefuseMirroring(const NodeAttrs& attrs) {
     return;
   }
   const char* setting = getenv("MXNET_BACKWARD_DO_MIRROR");
-  if (!setting || !atoi(setting)) return;  // the user named the node so
+  if (!setting || !atoi(setting)) return;  // the user chose a name that ends in "_mirror"
   Refuse("MXNET_BACKWARD_DO_MIRROR=" + std::string(setting) + " would run " +
          attrs.name.substr(0, attrs.name.size() - suffix.size()) +
          " again for backward, with another mask and so a wrong gradient. Turn it off");
 }
 
-// Where a tensor has many consumers, a static graph lets each add to the first one's gradient. If
-// that is in a layout of oneDNN, most built-in operators lose the sum so far. Each consumer holds
-// the tensor's node, so the count of its holders is at least theirs.
+// Whether other operators may add to this input's gradient in place. If a tensor has many
+// consumers, a static graph lets each of them add to the first consumer's gradient. If that
+// gradient is in a oneDNN layout, most built-in operators lose the sum so far. Each consumer holds
+// a pointer to the tensor's node, so the node's use count is at least the number of consumers.
 bool MayBeAddedTo(const NodeEntry& input) {
   static const int many = CountFromEnvironment("MXNET_EXEC_INPLACE_GRAD_SUM_CAP", 8);
   return input.node.use_count() >= many;
 }
 
-// MXNet makes such a node for the gradient of a tensor with two consumers.
+// Whether the node adds exactly two inputs. MXNet makes such a node for the gradient of a tensor
+// with two consumers.
 bool IsSumOfTwo(const Node* node) {
   return node && node->attrs.op && node->attrs.op->name == "add_n" && node->inputs.size() == 2;
 }
@@ -69,11 +72,12 @@ std::shared_ptr<Node> MakeBackward(const Operator& op, const std::shared_ptr<Nod
   const auto backward = CreateNode(Mxnet(), schema.name, attributes);
   backward->attrs.name = attrs.name + "_backward";
   backward->inputs = std::move(inputs);
-  backward->control_deps = {forward};  // MXNet finds the gradients' shapes and types through this
+  // MXNet finds the gradients' shapes and types through this link to the forward node.
+  backward->control_deps = {forward};
   return backward;
 }
 
-// For an input that no gradient flows to.
+// Returns the gradient entry for an input that no gradient flows to.
 NodeEntry MakeZeroGradient(const Operator& op, const Node& forward, uint32_t input) {
   const auto auxiliary = op.AuxiliaryInputs();
   const bool is_auxiliary = std::count(auxiliary.begin(), auxiliary.end(), input);

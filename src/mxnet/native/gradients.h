@@ -1,4 +1,4 @@
-// The backward nodes of a node.
+// Builds the graph nodes that compute a forward node's gradients.
 #pragma once
 
 #include "mxnet/native/wheel_layouts.h"
@@ -6,7 +6,8 @@
 
 namespace dropblock::native {
 
-// As MXNet's FGradient: an entry for each input of `forward`, which is a node of `op`.
+// Implements MXNet's FGradient. Returns the gradient of each input of `forward`, which is a node of
+// `op`.
 std::vector<wheel::NodeEntry> GradientsOf(const ops::Operator& op,
                                           const std::shared_ptr<wheel::Node>& forward,
                                           const std::vector<wheel::NodeEntry>& output_gradients);

@@ -13,7 +13,7 @@ namespace {
 using namespace ops;
 using namespace wheel;
 
-// A node keeps its parsed operator, so that a cached graph never reads the text again.
+// A node keeps its parsed operator, so that a cached graph never parses the attributes again.
 using Parsed = std::shared_ptr<const Operator>;
 const Any::Type kParsedType{[](void* storage) { static_cast<Parsed*>(storage)->~Parsed(); },
                             [](void* storage, const void* from) {
@@ -51,7 +51,8 @@ Parsed ParseNode(const Function& self, const NodeAttrs& attrs) {
 
 void ParseAttrs(const Function& self, NodeAttrs* attrs) {
   Parsed parsed = ParseNode(self, *attrs);
-  // A mirrored node runs again for backward, and would draw another mask. MXNet exempts Dropout.
+  // This turns force_mirroring off, as MXNet does for Dropout. A mirrored node runs again for the
+  // backward pass, and would draw another mask.
   for (auto* item = attrs->dict.first; item && SchemaOf(self).draws; item = item->next) {
     if (item->key == "__force_mirroring__") item->value = "False";
   }
@@ -60,7 +61,8 @@ void ParseAttrs(const Function& self, NodeAttrs* attrs) {
   attrs->parsed.type = &kParsedType;
 }
 
-// MXNet asks some questions of a node that it has loaded but not yet parsed.
+// Returns the node's parsed operator, or parses it now. MXNet asks some questions about a node that
+// it has loaded but not yet parsed.
 Parsed OperatorOf(const Function& self, const NodeAttrs& attrs) {
   if (attrs.parsed.type != &kParsedType) return ParseNode(self, attrs);
   return *static_cast<const Parsed*>(static_cast<const void*>(attrs.parsed.storage));
@@ -100,8 +102,9 @@ std::vector<std::pair<int, int>> ListInPlacePairs(const Function& self, const No
   return OperatorOf(self, attrs)->InPlacePairs();
 }
 
-// MXNet hands out a device's generators in turn, to inference calls too. Taking all of them makes
-// the mask independent of whose turn it is, and leaves the turn where it was.
+// An operator that needs a generator requests all of the device's generators. MXNet hands them out
+// in turn, to inference calls too. Taking all of them makes the mask independent of which generator
+// is next, and leaves the same generator next for other operators.
 std::vector<ResourceType> ListResources(const Function& self, const NodeAttrs& attrs, int device,
                                         DispatchMode) {
   static const int on_cpu = CountFromEnvironment("MXNET_CPU_PARALLEL_RAND_COPY", 1);
@@ -168,14 +171,15 @@ void Compute(const Function& self, const NodeAttrs& attrs, const OpContext& cont
   op->Run(CallOf(*op, context, inputs, requests, outputs));
 }
 
-// Each call writes its state's engine variable, which puts it into the order of the record's
-// changes. MXNet makes a state for each call, or just one for a node of a static graph or an
-// executor.
+// The state that MXNet keeps for a stateful node. Each call writes the state's engine variable,
+// which is the variable of its queue, so the engine orders the call among the record's changes.
+// MXNet makes a new state for each call, except that a node of a static graph or of an executor
+// keeps one state.
 struct NodeState : OpState {
   Parsed op;
   std::vector<std::shared_ptr<RecordView>> views;
   std::shared_ptr<CallQueue> queue;
-  uint64_t salt = ThisThread().salt;  // that of the thread whose generators it has
+  uint64_t salt = ThisThread().salt;  // the salt of the thread whose generators the node uses
 };
 
 std::shared_ptr<OpState> CreateState(const Function& self, const NodeAttrs& attrs, Context context,
@@ -212,7 +216,8 @@ void CompleteRegistration(const Schema& schema) {
   Op* op;
   if (api.get_op(schema.name, &op)) Refuse(schema.name + std::string(" is not registered"));
 
-  // An attribute is replaced only from a higher priority. lib_api uses 10, and 11 on a reload.
+  // MXNet replaces an operator's attribute only if the new value has a higher priority. lib_api
+  // registers with priority 10, and with 11 on a reload.
   static int priority = 11;
   ++priority;
   const auto set = [&](Api::SetAttr setter, const char* name, auto function) {
@@ -231,9 +236,11 @@ void CompleteRegistration(const Schema& schema) {
   set(api.set_infer_shape, "FInferShape", kNamed<InferShapes>);
   set(api.set_infer_type, "FInferType", kNamed<InferTypes>);
   set(api.set_infer_storage, "FInferStorageType", InferStorage);
-  api.set_flag(op, "TIsMKLDNN", true, priority);  // or MXNet would reorder the inputs itself
+  // Without this flag, MXNet would convert the inputs from oneDNN's layouts before each call.
+  api.set_flag(op, "TIsMKLDNN", true, priority);
   if (schema.can_be_layer) {
-    // MXNet would prefer lib_api's stateless function.
+    // This removes lib_api's stateless function, which MXNet would prefer to the stateful
+    // functions.
     api.set_compute_arrays(op, "FComputeEx<cpu>", Function::Empty(), priority);
     set(api.set_create_state, "FCreateOpState", CreateState);
     set(api.set_stateful_compute, "FStatefulCompute<cpu>", kNamed<ComputeWithState<TBlob>>);
@@ -246,7 +253,7 @@ void CompleteRegistration(const Schema& schema) {
     set(api.set_compute_arrays, "FComputeEx<cpu>", kNamed<Compute<NDArray>>);
   }
 
-  // MXNet generates the Python functions and their help from these.
+  // MXNet generates the Python functions and their help from the description and the arguments.
   op->description = schema.description;
   op->arguments.clear();
   for (const auto& [name, type, description] : HelpOf(schema)) {

@@ -14,7 +14,8 @@ void Require(bool condition, const std::string& otherwise) {
   throw std::runtime_error("this MXNet " + otherwise);
 }
 
-// The signatures of the compilers that can have built MXNet's own code in an ELF file.
+// Returns the compilers' signatures from the .comment section of an ELF file. It leaves out
+// kVendorCompiler, which cannot have built MXNet's own code.
 std::vector<std::string> Compilers(const char* path) {
   std::ifstream file(path, std::ios::binary);
   const auto read = [&](size_t offset, auto& value) {
@@ -42,7 +43,8 @@ std::vector<std::string> Compilers(const char* path) {
   return compilers;
 }
 
-// Looks at a node of a built-in operator: integers first, and pointers only once those are right.
+// Whether a node of the built-in Dropout has the layout that wheel_layouts.h describes. This checks
+// plain numbers first, and follows the pointers to strings only once those numbers are right.
 bool NodeLooksRight(const Api& api) {
   const auto node = CreateNode(api, "Dropout", {{"p", "0.25"}});
   Op* op = nullptr;
@@ -54,7 +56,8 @@ bool NodeLooksRight(const Api& api) {
          op->name == "Dropout" && op->arguments.at(1).name == "p";
 }
 
-// Nothing of MXNet's is dereferenced until its version, compiler and symbols are the known ones.
+// Finds MXNet's functions, and throws if the build is not a known one. It dereferences none of
+// MXNet's objects until the version, the compiler and the symbols have passed their checks.
 Api Inspect() {
 #ifndef __x86_64__
   Require(false, "is for another processor");

@@ -5,13 +5,15 @@
 
 namespace dropblock::wheel {
 
-// MXNet's functions. For any other build it throws, saying what differs.
+// Returns MXNet's functions. If the loaded MXNet is not such a build, this throws an error that
+// says what differs.
 const Api& Mxnet();
 
-// One of MXNet's settings that counts something.
+// Returns the count in one of MXNet's environment variables, raised to at least 1. Returns
+// `otherwise` if the variable is unset or empty.
 int CountFromEnvironment(const char* name, int otherwise);
 
-// A new node of the named operator.
+// Returns a new graph node of the named operator.
 std::shared_ptr<Node> CreateNode(
     const Api& api, const char* name,
     const std::vector<std::pair<std::string, std::string>>& attributes);

@@ -1,9 +1,11 @@
-// All that this project knows about the insides of MXNet 1.9's official x86-64 wheels: the memory
-// layout of the types that cross into an operator, and the names of the functions that it calls.
+// All that this project knows about the internals of MXNet 1.9's official x86-64 wheels: the memory
+// layout of the types that MXNet passes to an operator, and the names of the MXNet functions that
+// this library calls.
 //
-// MXNet's own headers cannot serve. The wheels were built by GCC 4.8, whose std::function and
-// std::unordered_map differ from a newer compiler's. std::vector, std::shared_ptr and the
-// reference-counted std::string do not. wheel_check.cc decides whether this file applies.
+// MXNet's own headers cannot be used for this. The wheels were built by GCC 4.8, whose
+// std::function and std::unordered_map are laid out differently from a newer compiler's.
+// std::vector, std::shared_ptr and the reference-counted std::string have the same layout in both.
+// wheel_check.cc decides whether this file describes the loaded MXNet.
 #pragma once
 
 #include <cstddef>
@@ -20,12 +22,13 @@
 namespace dropblock::wheel {
 
 constexpr int kOldestVersion = 10900, kNewestVersion = 10901;
-constexpr char kCompiler[] = "GCC: (GNU) 4.8.";  // as it signs the library's .comment section
-// This one built NVIDIA's part of mxnet-cu100 and cu101. It lacks C++11, so none of MXNet's own.
+constexpr char kCompiler[] = "GCC: (GNU) 4.8.";  // its signature in the library's .comment section
+// This compiler built NVIDIA's part of mxnet-cu100 and cu101. It lacks C++11, so it cannot have
+// built any of MXNet's own code.
 constexpr char kVendorCompiler[] = "GCC: (GNU) 4.1.";
 
-// GCC 4.8's std::function. This one calls a plain function, which gets the object itself as its
-// first argument, and so can read `context`.
+// The layout of GCC 4.8's std::function. A Function wraps a plain function, which gets the Function
+// itself as its first argument, and so can read `context`.
 struct Function {
   template <typename Result, typename... Arguments>
   explicit Function(Result (*function)(const Function&, Arguments...), const void* data = nullptr)
@@ -48,7 +51,7 @@ struct Function {
   void* invoker;
 };
 
-// std::unordered_map<std::string, std::string>
+// The layout of GCC 4.8's std::unordered_map<std::string, std::string>.
 struct Dictionary {
   struct Item {
     Item* next;
@@ -61,7 +64,7 @@ struct Dictionary {
   size_t rehash_policy[2];
 };
 
-// dmlc::any
+// The layout of dmlc::any.
 struct Any {
   struct Type {
     void (*destroy)(void* storage);
@@ -76,7 +79,7 @@ struct ParamFieldInfo {
   std::string name, type, type_info, description;
 };
 
-// The front of nnvm::Op.
+// The leading members of nnvm::Op.
 struct Op {
   std::string name, description;
   std::vector<ParamFieldInfo> arguments;
@@ -99,7 +102,7 @@ struct NodeEntry {
   uint32_t index, version;
 };
 
-// The front of nnvm::Node. Only MXNet creates and destroys these.
+// The leading members of nnvm::Node. Only MXNet may create or destroy a Node.
 struct Node {
   NodeAttrs attrs;
   std::vector<NodeEntry> inputs;
@@ -115,7 +118,7 @@ struct TShape {
   int ndim;  // -1 when unknown
   int heap_capacity;
   int64_t inline_sizes[kInline];
-  int64_t* heap;  // from new[]
+  int64_t* heap;  // allocated with new[]
 
   const int64_t* begin() const { return ndim <= kInline ? inline_sizes : heap; }
   const int64_t* end() const { return begin() + ndim; }
@@ -140,7 +143,7 @@ struct TBlob {
   void* dltensor[6];
 };
 
-// The front of oneDNN's dnnl_memory_desc_t.
+// The leading members of oneDNN's dnnl_memory_desc_t.
 struct OneDnnLayout {
   static constexpr int kMostAxes = 12, kBlocked = 2;
   int ndim;
@@ -148,13 +151,13 @@ struct OneDnnLayout {
   int type;
   int64_t padded_sizes[kMostAxes], padded_offsets[kMostAxes], offset;
   int kind;
-  // For kBlocked.
+  // The remaining members are valid only if `kind` is kBlocked.
   int64_t strides[kMostAxes];
   int blocks;
   int64_t block_sizes[kMostAxes], block_axes[kMostAxes];
 };
 
-// The front of NDArray::Chunk, in a build with oneDNN.
+// The leading members of NDArray::Chunk, in a build with oneDNN.
 struct Chunk {
   char* data;
   void* rest_of_handle[3];
@@ -181,7 +184,7 @@ enum StorageType { kUnknownStorage = -1, kDenseStorage = 0 };
 enum DispatchMode { kUnknownDispatch = -1, kFCompute, kFComputeEx, kFComputeFallback };
 enum ResourceType { kTempSpace = 1, kParallelRandom = 2 };
 
-enum OperationKind { kNoSkip = 7 };  // FnProperty
+enum OperationKind { kNoSkip = 7 };  // MXNet's FnProperty
 
 struct Context {
   DeviceType device_type;
@@ -189,7 +192,7 @@ struct Context {
 };
 
 struct Engine {
-  // The first of its virtual functions.
+  // The first entries in the engine's table of virtual functions.
   struct Functions {
     void *notify_shutdown, *stop, *start;
     void* (*new_variable)(Engine*);
@@ -198,7 +201,8 @@ struct Engine {
   void* NewVariable() { return functions->new_variable(this); }
 };
 
-// What an OpStatePtr points to. Each call with the state writes the variable.
+// The object that an OpStatePtr points to. The engine treats each call that uses the state as a
+// write to `variable`.
 struct OpState {
   void* variable;
   void* state;
@@ -228,9 +232,10 @@ static_assert(sizeof(Op) == 152 && sizeof(NodeAttrs) == 120 && sizeof(TBlob) == 
               sizeof(NDArray) == 224);
 #endif
 
-// MXNet's exported functions. A member function takes its object first.
+// MXNet's exported functions. A member function takes its object as the first argument.
 struct Api {
-  // nnvm::Op::set_attr<T>, for each T that an operator's attributes have.
+  // The instances of nnvm::Op::set_attr<T>, one for each type T of attribute that this library
+  // sets.
   using SetAttr = void (*)(Op*, const std::string& name, const Function& value, int priority);
   SetAttr set_count, set_names, set_indices, set_pairs, set_resources, set_gradient;
   SetAttr set_infer_shape, set_infer_type, set_infer_storage, set_compute, set_compute_arrays;
@@ -241,15 +246,18 @@ struct Api {
   void (*allocate)(const NDArray*);
   void (*destroy_array)(NDArray*);
 
-  // All null in builds without oneDNN.
+  // These functions are all null in builds without oneDNN.
   struct {
     bool (*is_reordered)(const Chunk*);
     void (*make_plain)(Chunk*);
-    // Constructs its result in `copy`, as the ABI has it.
+    // Constructs a plain copy of the array at `copy`. MXNet's function returns its result by value,
+    // which the ABI turns into this first argument.
     void (*copy_plain)(NDArray* copy, const NDArray*);
-    // Declares that the array will be written so. Null for a view, which cannot be.
+    // Declares that the array will be written in this layout. Returns null for a view, whose layout
+    // cannot be changed.
     void* (*set_layout)(const NDArray*, const OneDnnLayout&);
-    // The thread's list of work, which also holds on to what `set_layout` has made until it is run.
+    // Returns the thread's list of pending oneDNN work. That list also keeps alive what
+    // `set_layout` has made, until `submit` runs the list.
     void* (*get_stream)();
     void (*submit)(void* stream, bool clean_up);
   } onednn;
