@@ -1,1 +1,1 @@
-"""Reads graphs, and changes none: maps, activations, units, stages and necks."""
+"""Finds a graph's feature maps, activations, units, stages and necks. It changes no graph."""

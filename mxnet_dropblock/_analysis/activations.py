@@ -1,4 +1,4 @@
-"""Finds a graph's activation functions, also those that are several nodes, such as swish."""
+"""Finds a graph's activation functions, including those made of several nodes, such as swish."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NONLINEAR = re.compile(
     r"Activation|LeakyReLU"
     r"|(_np[xi]|broadcast)?_?(relu|clip|(hard_)?sigmoid|tanh|softsign|erf|maximum(_scalar)?|where)"
 )
-# Such a node is part of an activation if all its data comes from one tensor.
+# One of these operators can be part of an activation if all its data comes from one tensor.
 _ARITHMETIC = re.compile(
     r"\w+_scalar|(_npi|broadcast|elemwise)?_?(abs(olute)?|negative|exp|expm1|log|log1p|square|sqrt"
     r"|sign|minimum|greater(_equal)?|lesser(_equal)?)"
@@ -40,28 +40,33 @@ def function_of(node: Node) -> str:
 
 
 def is_gate(node: Node) -> bool:
-    """Whether it is a sigmoid, perhaps shifted or scaled."""
+    """Whether the node is a sigmoid, or shifts or scales the output of a sigmoid."""
     while node.op.endswith("_scalar"):
         node = node.inputs[0].node
     return function_of(node).endswith("sigmoid")
 
 
 def _is_in_normalization(node: Node) -> bool:
-    """As in ``BatchNormWithReLU``, and in NVIDIA's ``BatchNorm(act_type='relu')``."""
+    """Whether the node is a normalization with a built-in activation.
+
+    Examples are ``BatchNormWithReLU`` and NVIDIA's ``BatchNorm(act_type='relu')``.
+    """
     has_function = "relu" in kind_of(node).lower() or node.attrs.get("act_type", "None") != "None"
     return is_normalization(node) and has_function
 
 
 def _is_pointwise(node: Node, maps: Maps) -> bool:
     if _JOINING.fullmatch(node.op):
-        return len(producers(node, maps)) > 1  # with one, it adds a bias
+        return len(producers(node, maps)) > 1  # With one data input, the node applies a bias.
     return bool(_NONLINEAR.fullmatch(node.op) or _ARITHMETIC.fullmatch(node.op)) or is_product(node)
 
 
 def pointwise_arguments(maps: Maps) -> dict[Node, Output]:
-    """For each node that is a pointwise function of a single tensor, that tensor.
+    """Maps each node that computes a pointwise function of a single tensor to that tensor.
 
-    An activation that is part of a normalization, or a maxout, has no such tensor but its own.
+    The tensor is the function's *argument*. In ``x * sigmoid(x)``, both nodes have the argument
+    ``x``. A maxout, or an activation that is built into a normalization, has no such tensor in the
+    graph, so its own output stands for its argument.
     """
     arguments: dict[Node, Output] = {}
     for node in maps:
@@ -74,7 +79,11 @@ def pointwise_arguments(maps: Maps) -> dict[Node, Output]:
 
 
 def _gives_scores(argument: Output, pooled: set[Node], maps: Maps) -> bool:
-    """Whether a bare 1x1 convolution stands in for a dense layer, as in SqueezeNet."""
+    """Whether an activation's argument holds class scores from a 1x1 convolution.
+
+    Such a convolution stands in for a dense layer, as in SqueezeNet. It has no normalization, and
+    it is among the `pooled` nodes, which lead to a global pooling.
+    """
     node = argument.node
     while not is_convolution(node) and not is_normalization(node):
         if len(producers(node, maps)) != 1:
@@ -84,7 +93,7 @@ def _gives_scores(argument: Output, pooled: set[Node], maps: Maps) -> bool:
 
 
 def _only_pooled(maps: Maps) -> set[Node]:
-    """The nodes that reach a global pooling without being concatenated with others."""
+    """Returns the nodes that reach a 1x1 map without being concatenated with others on the way."""
     found = {node for node in maps if maps[node].is_point}
     for node in reversed(maps):
         if node in found and not is_concatenation(node):
@@ -93,9 +102,11 @@ def _only_pooled(maps: Maps) -> set[Node]:
 
 
 def find_activations(graph: Graph, maps: Maps, arguments: dict[Node, Output]) -> dict[Node, Output]:
-    """The last node of each, with the tensor that the function is of.
+    """Maps the last node of each activation function to the tensor that the function is applied to.
 
-    None is on a 1x1 map, on an attention map or on the net's predictions.
+    `arguments` is the result of `pointwise_arguments`. An activation is left out if it acts on a
+    1x1 map, if it gives an attention map or the net's predictions, or if its channels come neither
+    first nor last.
     """
     nonlinear: set[Node] = set()
     for node, argument in arguments.items():

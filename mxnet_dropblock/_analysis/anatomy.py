@@ -1,4 +1,4 @@
-"""The parts of a graph that can get layers, and the edges in each that do."""
+"""Finds the parts of a graph that can get layers, and the edges in each part where layers go."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ from .units import Unit, convolutions_in, dominators, find_corrections, find_uni
 
 
 class Edge(NamedTuple):
-    """A tensor on its way to all its consumers, or along a shortcut to that unit's addition."""
+    """A tensor that a layer can drop.
+
+    Without a `unit`, all the tensor's consumers read the dropped tensor. With a `unit`, the edge is
+    that residual unit's shortcut, and only the unit's addition reads the dropped tensor.
+    """
 
     output: Output
     unit: Unit | None = None
@@ -31,7 +35,11 @@ class Edge(NamedTuple):
 class Anatomy:
     """A graph's feature maps, activations and residual units.
 
-    A stage is made of *members*: the additions of units, and the *plain* activations outside them.
+    A stage of the backbone is made of *members*. A member is either a residual unit, for which its
+    addition node stands, or a *plain* activation, which follows a convolution outside the units.
+
+    A node's *fork* is the last node before it that all its data has passed through. A node's
+    *level* tells its stage from the others, as `_count_projections` explains.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -45,15 +53,20 @@ class Anatomy:
         self.levels = self._count_projections()
         self.plain = self._find_plain_activations()
         self.is_classifier = backbones.is_classifier(self.outputs, self.maps)
+        # These nodes are or follow a convolution. All other maps count as the net's input.
         self._computed = downstream(filter(is_convolution, self.maps), self.maps)
 
     @functools.cached_property
     def copies(self) -> dict[Node, list[Node]]:
-        """For each node, the nodes that compute the same in every run of its part of the net."""
+        """Maps each node to all nodes that compute the same, as when a part of a net runs twice."""
         return find_copies(self._graph, self.maps.keys() - self._computed)
 
     def is_read_only_by(self, node: Node, reader: Node) -> bool:
-        """Or, if `reader` ends a pointwise function, by the other nodes of that."""
+        """Whether `reader` alone reads `node`. An output of the net counts as read by others.
+
+        If `reader` ends a pointwise function of several nodes, such as swish, the function's other
+        nodes may read `node` too.
+        """
         argument = self._pointwise.get(reader)
         return (
             node is not reader
@@ -65,7 +78,12 @@ class Anatomy:
         )
 
     def _count_projections(self) -> dict[Node, tuple[float, int]]:
-        """Each node's resolution, and the projections to a new width or map so far at that."""
+        """Returns each node's level: its map's reduction, and a count of projections.
+
+        A *projection* is a shortcut with a convolution that changes the width or the resolution.
+        The count is the number of projections so far at the node's resolution. It tells apart the
+        stages of a dilated net, which share one resolution.
+        """
         levels: dict[Node, tuple[float, int]] = {}
         widths = widths_of(self.maps)
         for node, features in self.maps.items():
@@ -81,7 +99,7 @@ class Anatomy:
         return levels
 
     def _after_convolutions(self, nodes: list[Node]) -> list[Node]:
-        """The activations among `nodes` that a convolution among them leads to."""
+        """Returns the activations among `nodes` that follow a convolution among `nodes`."""
         reached: set[Node] = set()
         for node in nodes:
             if is_convolution(node) or not reached.isdisjoint(producers(node, self.maps)):
@@ -89,7 +107,11 @@ class Anatomy:
         return [node for node in nodes if node in reached and node in self.activations]
 
     def _find_plain_activations(self) -> list[Node]:
-        """Those that a convolution outside the units leads to."""
+        """Returns the activations that follow a convolution outside the units.
+
+        No unit may lie between the convolution and the activation. An activation of a
+        super-resolution net's finished image is left out.
+        """
         in_units = {n for unit in self.units.values() for n in (*unit.branch, *unit.shortcut)}
         in_units.update(self.units)
         outputs = downstream(find_corrections(self.maps), self.maps) - feeding_weights(self.maps)
@@ -100,14 +122,17 @@ class Anatomy:
         return [node for node in self.maps if node in reached and node in self.activations]
 
     def towers(self) -> list[list[Node]]:
-        """The units, or else the activations, of each network that runs beside the others."""
+        """Groups the units into *towers*, one for each network that runs beside the others.
+
+        If the graph has no units, the towers are made of its plain activations.
+        """
         return backbones.towers(list(self.units) or self.plain, self.maps)
 
     def count_stages(self, members: list[Node]) -> int:
         return len({self.levels[node] for node in members})
 
     def end_of_branch(self, unit: Unit) -> Output:
-        """Before any squeeze-and-excitation or other attention."""
+        """Returns the branch's last tensor before any squeeze-and-excitation or other attention."""
         end = unit.end
         while is_product(end.node) and end.node not in self.activations:
             factors = [each for each in end.node.inputs if each.node in self.maps]
@@ -122,8 +147,10 @@ class Anatomy:
     def holds_shortcut(self, activation: Node) -> bool:
         """Whether the activation is applied to the sum of a branch and a shortcut.
 
-        This serves the units that were not recognised. Their shortcut is an identity, or it is
-        linear in activations from which the other operand computes further activations.
+        This test is for residual units that were not recognised as units. An operand of the sum
+        counts as a shortcut if no convolution lies between the fork and the operand. It also counts
+        if its last activations all lead on to further activations in the other operand, as is the
+        case for a shortcut with a convolution.
         """
         total = self.activations[activation].node
 
@@ -155,13 +182,15 @@ class Anatomy:
         return seen.intersection(self.activations)
 
     def edges_of(self, member: Node, shortcuts: bool) -> list[Edge]:
+        """Returns the edges where a member's layers go, with those on shortcuts if `shortcuts`."""
         unit = self.units.get(member)
         if not unit:
             return [Edge(Output(member))] if shortcuts or not self.holds_shortcut(member) else []
         outputs = [*map(Output, self._after_convolutions(unit.branch)), self.end_of_branch(unit)]
         edges = list(map(Edge, dict.fromkeys(outputs)))
         shortcut = self.shortcut_of(unit)
-        if shortcuts and shortcut.output.node in self._computed:  # or else it is the net's input
+        # The first unit's shortcut may carry the net's input, which gets no layer.
+        if shortcuts and shortcut.output.node in self._computed:
             edges.append(shortcut)
         return [edge for edge in edges if self.maps[edge.output.node].has_usual_layout]
 
@@ -169,6 +198,7 @@ class Anatomy:
         return Edge(unit.addition.inputs[unit.side], unit)
 
     def has_layer(self, member: Node) -> bool:
+        """Whether a DropBlock node lies in the unit, or just before or behind the activation."""
         unit = self.units.get(member)
         if unit:
             return any(node.schema for node in unit.branch + unit.shortcut)

@@ -8,10 +8,11 @@ from .._graph.graph import Graph, Node
 
 
 def find_copies(graph: Graph, images: set[Node]) -> dict[Node, list[Node]]:
-    """Returns for each node all the nodes that compute the same, in the graph's order.
+    """Maps each node to its *copies*: all the nodes that compute the same, in the graph's order.
 
-    Two nodes are copies if they apply the same operators and weights in the same order. All of
-    `images` count as one input, so the passes over two views of an image are copies too.
+    Two nodes are copies if they apply the same operators and weights in the same order, so each
+    node is among its own copies. All the nodes in `images` count as one input, so the passes over
+    two views of an image are copies too.
     """
     copies: dict[Node, list[Node]] = {}
     by_computation: dict[Hashable, list[Node]] = {}

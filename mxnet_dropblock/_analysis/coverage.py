@@ -1,4 +1,7 @@
-"""Which of a backbone's convolutions have a layer behind them, and which parts were missed."""
+"""Finds which of a backbone's convolutions get a layer behind them, and which are missed.
+
+A *member* of a stage is a residual unit's addition, or an activation outside the units.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,9 @@ from .anatomy import Anatomy
 from .maps import downstream, feeding_weights, is_convolution, is_upsampling, producers, upstream
 from .stages import home_resolutions, level_beside
 
-_MOST_LINEAR = 1 / 3  # of the convolutions at one resolution. Some nets have a few by design
+# Convolutions with no known activation are reported once they make up this share of the
+# convolutions at their resolution. Some nets have a few such convolutions by design.
+_MOST_LINEAR = 1 / 3
 
 
 def _holds_convolutions(node: Node) -> bool:
@@ -18,14 +23,19 @@ def _holds_convolutions(node: Node) -> bool:
 
 
 def leading_to(anatomy: Anatomy, members: Collection[Node]) -> set[Node]:
-    """The convolutions in these units, or with one of these as the next activation.
+    """Returns the convolutions that the layers of these members would cover.
 
-    One more convolution may lie between, as a separable one has two.
+    A unit covers the convolutions inside it. An activation covers the convolutions for which it is
+    the next activation. One more convolution may lie between, since a separable convolution is made
+    of two.
     """
+    # This holds for each node the fewest convolutions between the node and one of the activations.
     passed: dict[Node, int] = {node: 0 for node in members if node not in anatomy.units}
     for node in reversed(anatomy.maps):
         count = passed.get(node, 2) + is_convolution(node)
-        for each in producers(node, anatomy.maps) if count < 2 else ():
+        if count >= 2:
+            continue
+        for each in producers(node, anatomy.maps):
             if each not in anatomy.activations and each not in anatomy.units:
                 passed[each] = min(passed.get(each, count), count)
     units = (anatomy.units[node] for node in members if node in anatomy.units)
@@ -34,13 +44,13 @@ def leading_to(anatomy: Anatomy, members: Collection[Node]) -> set[Node]:
 
 
 class Coverage:
-    """Of a backbone whose stages have a layer at each of their members."""
+    """Measures how much of a backbone is covered if every member of its stages gets its layers."""
 
     def __init__(self, anatomy: Anatomy, stages: list[list[Node]]) -> None:
         self._anatomy, self._stages, maps = anatomy, stages, anatomy.maps
         members = [node for stage in stages for node in stage]
         self._hidden = feeding_weights(maps)
-        # A classifier's backbone goes on up to its pooling.
+        # A classifier's backbone does not end at its last member, but goes on up to its pooling.
         ends = (
             [*members, *downstream(members, maps) & self._hidden]
             if anatomy.is_classifier
@@ -50,7 +60,7 @@ class Coverage:
         self._levels = [(self._homes[stage[-1]], anatomy.levels[stage[-1]][1]) for stage in stages]
 
     def convolutions_in(self, number: int) -> list[Node]:
-        """Those of a stage, counted from 1, in the graph's order."""
+        """Returns the convolutions of a stage, in the graph's order. Stages are counted from 1."""
         anatomy, level = self._anatomy, self._levels[number - 1]
         in_units = leading_to(anatomy, anatomy.units)
         own = leading_to(anatomy, self._stages[number - 1])
@@ -70,7 +80,11 @@ class Coverage:
         return len(covered.intersection(self.convolutions_in(number)))
 
     def missed(self, numbers: list[int]) -> list[Node]:
-        """The convolutions and loops that belong with these stages, where too many get no layer."""
+        """Returns the nodes that belong with these stages and get no layer, for a warning to name.
+
+        These are the uncovered convolutions of each stage that is less than half covered, and the
+        nodes that `_without_activations` finds.
+        """
         missed = set(self._without_activations(numbers))
         for number in numbers:
             convolutions = self.convolutions_in(number)
@@ -81,7 +95,12 @@ class Coverage:
         return [node for node in self._anatomy.maps if node in missed]
 
     def _without_activations(self, numbers: list[int]) -> list[Node]:
-        """With no known activation, a part of the backbone may not even count as a stage."""
+        """Returns the convolutions with no known activation, and the loops that hold convolutions.
+
+        A few such convolutions at one resolution are ignored. A part of the backbone with no known
+        activation may not even count as a stage, so the search goes by resolution. If the last
+        stage is among `numbers`, the search also takes in the coarser maps after it.
+        """
         anatomy, maps = self._anatomy, self._anatomy.maps
         members = [node for stage in self._stages for node in stage]
         decoder = downstream(filter(is_upsampling, maps), maps)

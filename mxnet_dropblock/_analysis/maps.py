@@ -1,4 +1,4 @@
-"""What a graph tells of its feature maps, without the shape of its input."""
+"""Works out what a graph tells about its feature maps, without knowing the shape of its input."""
 
 from __future__ import annotations
 
@@ -13,21 +13,25 @@ _REDUCTION = re.compile(r"(_npi?_)?(mean|sum|max)")
 _RESHAPING = re.compile(r"reshape|expand_dims|squeeze|stack|tile|dot|take|gather|nms", re.I)
 _TRANSPOSING = re.compile(r"transpose|swapax", re.I)
 _UPSAMPLING = re.compile(r"UpSampling|Deconvolution|Resize|repeat$|depth_to_space")
-_READS_ONE_MAP = re.compile(r"ROI|_like$|Resize|^Crop$")  # other inputs give places or sizes
+# These operators take data only from their first input. Their other inputs give regions or sizes.
+_READS_ONE_MAP = re.compile(r"ROI|_like$|Resize|^Crop$")
 _READS_ONLY_A_SHAPE = re.compile(r"(zeros|ones|full|arange)_like$|(shape|size)_array")
-_WIDEST_LOCAL_AVERAGE = 3  # older nets end in a wider one, in place of a global pooling
+# An unpadded average with a wider kernel counts as a global pooling, which it is in older nets.
+_WIDEST_LOCAL_AVERAGE = 3
 
 
 class FeatureMap(NamedTuple):
-    reduction: float = 1  # cells of the input image for each of its own
-    layout: str | None = None  # that of the last convolution, as transposes have changed it
-    is_reshaped: bool = False  # whether its axes may have changed since that convolution
-    is_point: bool = False  # 1x1
-    is_flat: bool = False  # 2-D
+    """What is known about the tensor that a node gives."""
+
+    reduction: float = 1  # the number of image cells for each cell of the map: 4 after a 2x2 stride
+    layout: str | None = None  # the last convolution's layout, as later transposes have changed it
+    is_reshaped: bool = False  # whether the axes may have changed since the last convolution
+    is_point: bool = False  # whether the map has a single cell, as after a global pooling
+    is_flat: bool = False  # whether the tensor has only two dimensions, as after a dense layer
 
     @property
     def has_usual_layout(self) -> bool:
-        """Whether its channels come first or last, as a layer needs."""
+        """Whether the map's channels come first or last, as a layer needs."""
         return bool(re.fullmatch("NC[DHW]+|N[DHW]+C", self.layout or "NCHW"))
 
 
@@ -35,6 +39,7 @@ Maps = Dict[Node, FeatureMap]
 
 
 def numbers(node: Node, name: str) -> list[int]:
+    """Returns the integers in one of the node's attributes, or [] if the attribute is not set."""
     return list(map(int, re.findall(r"-?\d+", node.attrs.get(name, ""))))
 
 
@@ -51,7 +56,7 @@ def kernel_cells(node: Node) -> int:
 
 
 def kind_of(node: Node) -> str:
-    """Its operator, or for a Custom node the name that it was registered under."""
+    """Returns the node's operator, or for a Custom node the name that it was registered under."""
     return node.attrs.get("op_type", node.op)
 
 
@@ -68,18 +73,25 @@ def is_upsampling(node: Node) -> bool:
 
 
 def _stride(node: Node) -> int:
-    """Over the last two axes, as a video's stages are not set by its frame rate."""
+    """Returns the product of the node's strides over the last two axes.
+
+    A stride over time is left out, because a video net's stages do not depend on its frame rate.
+    """
     return math.prod(numbers(node, "stride")[-2:])
 
 
 def _enlargement(node: Node) -> int:
-    """Where a size is given in place of a factor, that is taken to be 2 on each axis."""
+    """Returns the factor by which an upsampling node multiplies the number of cells.
+
+    If the node is given a size in place of a factor, the factor is taken to be 2 on each axis.
+    """
     if node.op == "Deconvolution":
         return _stride(node)
     return math.prod(numbers(node, "repeats") or numbers(node, "scale") * 2 or [2, 2])
 
 
 def _pools_to_point(node: Node, given: FeatureMap) -> bool:
+    """Whether the node counts as a global pooling of the `given` map."""
     if _REDUCTION.fullmatch(node.op):
         axes = numbers(node, "axis")
         layout = given.layout or "NCHW"
@@ -125,7 +137,11 @@ def _map_after(node: Node, given: FeatureMap) -> FeatureMap:
 
 
 def find_images(nodes: list[Node]) -> set[Node]:
-    """The variables that are data, which a symbol does not tell from its weights."""
+    """Returns the variables that hold the net's input data.
+
+    A symbol does not tell data from weights. So this follows the first input of each node, from
+    every convolution and dense layer back to a variable.
+    """
     source: dict[Node, Node] = {}
     for node in nodes:
         source[node] = source[node.inputs[0].node] if node.inputs else node
@@ -140,7 +156,7 @@ def _data_inputs(node: Node) -> list[Output]:
 
 
 def feature_maps(graph: Graph) -> Maps:
-    """For each node that depends on the data, in the graph's order."""
+    """Returns the feature map of each node that depends on the input data, in the graph's order."""
     nodes = graph.nodes()
     images = find_images(nodes)
     maps: Maps = {}
@@ -158,12 +174,12 @@ def feature_maps(graph: Graph) -> Maps:
 
 
 def producers(node: Node, maps: Maps) -> list[Node]:
-    """Those of its inputs that hold data, and not just weights, places or sizes."""
+    """Returns the nodes that give this node its data, as opposed to weights, regions or sizes."""
     return [each.node for each in _data_inputs(node) if each.node in maps]
 
 
 def widths_of(maps: Maps) -> dict[Node, int | None]:
-    """Each node's channels, or None where the graph does not tell."""
+    """Returns each node's number of channels, or None where the graph does not tell."""
     widths: dict[Node, int | None] = {}
     for node, features in maps.items():
         given = [widths[each] for each in producers(node, maps)]
@@ -178,7 +194,10 @@ def widths_of(maps: Maps) -> dict[Node, int | None]:
 
 
 def upstream(ends: list[Node], maps: Maps, start: Node | None = None) -> set[Node]:
-    """`ends` and all that they are computed from, back to `start` and without it."""
+    """Returns `ends` and all the nodes that they are computed from.
+
+    The search stops at `start`, which is left out.
+    """
     found, pending = set(), list(ends)
     while pending:
         node = pending.pop()
@@ -189,7 +208,7 @@ def upstream(ends: list[Node], maps: Maps, start: Node | None = None) -> set[Nod
 
 
 def downstream(starts: Iterable[Node], maps: Maps) -> set[Node]:
-    """`starts` and all that is computed from them."""
+    """Returns `starts` and all the nodes that are computed from them."""
     found = set(starts)
     for node in maps:
         if not found.isdisjoint(producers(node, maps)):
@@ -198,5 +217,5 @@ def downstream(starts: Iterable[Node], maps: Maps) -> set[Node]:
 
 
 def feeding_weights(maps: Maps) -> set[Node]:
-    """The nodes that a convolution or a dense layer still follows."""
+    """Returns the *hidden* nodes, which lead to a later convolution or dense layer."""
     return upstream([each for n in maps if has_weights(n) for each in producers(n, maps)], maps)

@@ -1,6 +1,8 @@
 """Finds the levels of a detector's neck or feature pyramid.
 
-Its top-down path enlarges a coarse map and merges it with a finer one, once for each lower level.
+A neck's *top-down path* enlarges a coarse map and merges it with a finer map, once for each finer
+level. In this module, the list `backbone` holds the backbone's members: the additions of its
+residual units, and its activations outside them.
 """
 
 from __future__ import annotations
@@ -22,9 +24,13 @@ from .units import is_addition
 
 
 def _level_starts(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
-    """The backbone's end, and then each merge of the top-down path. One for each resolution."""
+    """Returns the node at which each level starts, from the finest level to the coarsest.
+
+    A level starts at the backbone's end, or at a merge of the top-down path. Each resolution has at
+    most one level, so in a repeated neck only the first merge counts.
+    """
     maps, inside = anatomy.maps, upstream(backbone, anatomy.maps)
-    enlarged: dict[Node, Node] = {}  # with the coarse map that each was made from
+    enlarged: dict[Node, Node] = {}  # for each enlarged map, the coarse map that it was made from
     tops: dict[float, Node] = {}
     merges: dict[float, Node] = {}
     for node in (node for node in maps if node not in inside):
@@ -40,15 +46,17 @@ def _level_starts(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
             enlarged[node] = enlarged[inputs[0]]
         elif is_upsampling(node) and not maps[inputs[0]].is_point:
             enlarged[node] = inputs[0]
-    # Where extra levels follow the backbone, its end shares a resolution with one of the merges.
+    # Where extra levels follow the backbone, the backbone's end shares its resolution with one of
+    # the merges. The level then starts at that merge.
     starts = {**tops, **merges}
     return [starts[reduction] for reduction in sorted(starts)]
 
 
 def _first_spatial_convolutions(anatomy: Anatomy, start: Node, backbone: set[Node]) -> list[Node]:
-    """Returns the convolutions wider than 1x1 that the level reaches first, at its resolution.
+    """Returns the first convolutions wider than 1x1 that follow `start` at its resolution.
 
-    It follows every run of the level, and returns only one of a convolution's copies.
+    If the level runs several times in a pass, the search follows every run, and returns only the
+    first of each convolution's copies.
     """
     maps, found, pending = anatomy.maps, [], list(anatomy.copies[start])
     for node in pending:
@@ -65,7 +73,7 @@ def _first_spatial_convolutions(anatomy: Anatomy, start: Node, backbone: set[Nod
 
 
 def _end_of_layer(anatomy: Anatomy, convolution: Node) -> Node:
-    """Behind its normalization and its activation, where it has them."""
+    """Returns the convolution's activation, or else its normalization, or else the convolution."""
     node = convolution
     while len(readers := anatomy.consumers[node]) == 1 and is_normalization(readers[0]):
         node = readers[0]
@@ -73,9 +81,11 @@ def _end_of_layer(anatomy: Anatomy, convolution: Node) -> Node:
 
 
 def neck_levels(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
-    """For each level, from the finest, the end of its first convolution that is wider than 1x1.
+    """Returns for each level of the neck, from the finest, the node that a layer goes behind.
 
-    A level that has none of its own, as only heads follow, gives the map that they read.
+    That node ends the level's first convolution that is wider than 1x1, with its normalization and
+    activation. If only heads follow, the level has no such convolution of its own, and the node is
+    the map that the heads read. A level is left out if its node lies inside the backbone.
     """
     members = {copy for node in backbone for copy in anatomy.copies[node]}
     backbone = [node for node in anatomy.maps if node in members]
@@ -85,7 +95,7 @@ def neck_levels(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
     levels = []
     for start in _level_starts(anatomy, backbone):
         found = _first_spatial_convolutions(anatomy, start, inside)
-        # Heads come several to a level, or share their weights among the levels.
+        # The convolutions are heads if the level has several, or if levels share their weights.
         if len(found) == 1 and uses[found[0].inputs[1].node.name] == 1:
             levels.append(_end_of_layer(anatomy, found[0]))
         else:

@@ -31,9 +31,10 @@ def _scores_in(node: Node) -> Node:
 def refined_predictions(anatomy: Anatomy) -> list[Node]:
     """Returns the convolutions that give a prediction which a later convolution reads.
 
-    A prediction has no activation, and is an output of the net or leads straight to one, such as a
-    loss. A net may return only its last round. An earlier round's prediction is then a 1x1
-    convolution that is as wide as the last round's, and is concatenated with other maps.
+    A prediction has no activation other than a sigmoid or a softmax. It is an output of the net, or
+    leads straight to an output such as a loss. A net may return only its last round. An earlier
+    round's prediction is then recognised as a 1x1 convolution that has as many channels as the last
+    round's, and is concatenated with other maps.
     """
     maps, hidden = anatomy.maps, feeding_weights(anatomy.maps)
     activated = {of.node for end, of in anatomy.activations.items() if not is_gate(end)}
@@ -56,10 +57,10 @@ def refined_predictions(anatomy: Anatomy) -> list[Node]:
 
 
 def before_rounds(anatomy: Anatomy, members: list[Node]) -> list[Node]:
-    """Returns the members that lie in no round's head.
+    """Returns the members (units' additions, or activations) that lie in no round's head.
 
-    A round that reduces the map further than all before it is an encoder, as each of a stack of
-    hourglasses is. Its members stay.
+    A round counts as an encoder, and keeps its members, if it reduces the map below the resolution
+    of its predictions. Each hourglass in a stack of hourglasses is such a round.
     """
     maps = anatomy.maps
     lowest = max((maps[node].reduction for node in members), default=0)
@@ -71,6 +72,7 @@ def before_rounds(anatomy: Anatomy, members: list[Node]) -> list[Node]:
     read = {each for node in later if node in maps for each in producers(node, maps)}
     backbone = upstream(list(read - later - set(first)), maps)
     if not any(maps[node].reduction == lowest for node in backbone.intersection(members)):
-        # The later rounds read no deep features, so the first round's heads show where it ends.
+        # The later rounds read none of the coarsest features. So the backbone is taken to be what
+        # all the first round's predictions have in common.
         backbone = set.intersection(*(upstream([node], maps) for node in first))
     return [node for node in members if node in backbone]

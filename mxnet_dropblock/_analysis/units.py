@@ -1,4 +1,8 @@
-"""Finds residual units: additions of two paths that part at one tensor."""
+"""Finds residual units. A unit is two paths that part at one tensor and are added again.
+
+The tensor where the paths part is the *fork*. The *shortcut* is the path with at most one
+convolution, and the other path is the *branch*.
+"""
 
 from __future__ import annotations
 
@@ -22,23 +26,24 @@ _ADDITIONS = ("elemwise_add", "broadcast_add", "add_n", "_npi_add")
 @dataclass(eq=False)
 class Unit:
     addition: Node
-    side: int  # the addition's input that is the shortcut
-    end: Output  # its other operand
-    branch: list[Node]  # in the graph's order, from after the fork up to the operand
-    shortcut: list[Node]
+    side: int  # the index of the shortcut among the addition's inputs
+    end: Output  # the end of the branch, which is the addition's other operand
+    branch: list[Node]  # the nodes after the fork, up to and including `end`, in the graph's order
+    shortcut: list[Node]  # the shortcut's nodes after the fork; an identity shortcut has none
 
 
 def is_addition(node: Node) -> bool:
-    """NVIDIA's MXNet also has one that is joined with a BatchNorm and a ReLU."""
+    """Whether the node adds two tensors. The ``BatchNormAddRelu`` of NVIDIA's MXNet counts too."""
     return (node.op in _ADDITIONS and len(node.inputs) == 2) or kind_of(node) == "BatchNormAddRelu"
 
 
 def convolutions_in(path: list[Node], maps: Maps) -> list[Node]:
+    """Returns the path's convolutions, except those on 1x1 maps, as in squeeze-and-excitation."""
     return [node for node in path if is_convolution(node) and not maps[node].is_point]
 
 
 def dominators(maps: Maps) -> dict[Node, Node | None]:
-    """For each node, the last one before it that all its data has passed through."""
+    """Maps each node to the last earlier node that all its data has passed through, or to None."""
     order = {node: at for at, node in enumerate(maps)}
     found: dict[Node, Node | None] = {}
 
@@ -56,6 +61,11 @@ def dominators(maps: Maps) -> dict[Node, Node | None]:
 
 
 def _unit_at(addition: Node, fork: Node, maps: Maps, order: dict[Node, int]) -> Unit | None:
+    """Returns the unit that ends in this addition, or None if the two paths make no unit.
+
+    The shortcut is the path with fewer convolutions or, if the numbers are equal, with smaller
+    kernels.
+    """
     operands = producers(addition, maps)
     if len(operands) != 2 or any(maps[each].is_point for each in operands):
         return None
@@ -73,25 +83,29 @@ def _unit_at(addition: Node, fork: Node, maps: Maps, order: dict[Node, int]) -> 
 
 
 def find_corrections(maps: Maps) -> list[Node]:
-    """The additions that add most of the net to the image itself, as in super-resolution."""
+    """Returns the additions that add a correction to the image itself, as in super-resolution.
+
+    More than half of the net's convolutions lead to such an addition. It ends no residual unit.
+    """
     convolutions = [node for node in maps if is_convolution(node)]
     computed, found = downstream(convolutions, maps), []
     for addition in filter(is_addition, maps):
         operands = producers(addition, maps)
         if len(operands) == 2 and len(computed.intersection(operands)) == 1:
             spanned = sum(map(is_convolution, upstream([addition], maps)))
-            found += [addition] * (2 * spanned > len(convolutions))
+            if 2 * spanned > len(convolutions):
+                found.append(addition)
     return found
 
 
 def find_units(maps: Maps, forks: dict[Node, Node | None]) -> list[Unit]:
-    """In the graph's order. None lies inside another."""
+    """Returns the residual units, in the graph's order. No unit lies in the branch of another."""
     order = {node: at for at, node in enumerate(maps)}
     corrections = find_corrections(maps)
     units: dict[Node, Unit] = {}
 
     def is_whole(unit: Unit) -> bool:
-        """Unlike the small additions inside the units of Res2Net and P3D."""
+        """Whether this is a full unit, unlike the small additions in Res2Net's and P3D's units."""
         return len(convolutions_in(unit.branch, maps)) > 1 and not any(
             map(is_addition, unit.branch)
         )
@@ -102,7 +116,8 @@ def find_units(maps: Maps, forks: dict[Node, Node | None]) -> list[Unit]:
             _unit_at(addition, fork, maps, order) if fork and addition not in corrections else None
         )
         inner = [units[node] for node in unit.branch if node in units] if unit else []
-        if unit and not any(map(is_whole, inner)):  # or else it is a long skip over several units
+        # An addition whose branch holds a full unit is a long skip connection, and no unit itself.
+        if unit and not any(map(is_whole, inner)):
             for each in inner:
                 del units[each.addition]
             units[addition] = unit

@@ -1,1 +1,1 @@
-"""Whole networks: adding, finding and removing layers, exporting, and resuming."""
+"""Works on whole networks: adds, finds, describes and removes their layers, and exports them."""

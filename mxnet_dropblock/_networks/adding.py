@@ -20,7 +20,11 @@ from .surveying import Survey
 
 
 def _seeds(seed: int | None, count: int, model: Any = None) -> list[int | None]:
-    """None that a layer of `model` has, so that two calls with one seed make no twins."""
+    """Returns a seed for each of `count` new layers, or None for each if `seed` is None.
+
+    It skips the seeds that the layers of `model` already use, so that two calls with the same seed
+    do not make layers that draw the same masks.
+    """
     if seed is None:
         return [None] * count
     taken = (
@@ -33,7 +37,11 @@ def _seeds(seed: int | None, count: int, model: Any = None) -> list[int | None]:
 
 
 def _for_each_place(name: str, one: str, values: Any, groups: list[list[Place]]) -> list[Any]:
-    """From a value for each stage or item of after=, or for each place."""
+    """Returns a value for each place, given a value for each group or for each place.
+
+    A group holds the places of one stage, or of one item of ``after=``. For the error message,
+    `name` is the argument's name, and `one` is the word for a single value.
+    """
     count = sum(map(len, groups))
     if len(values) == len(groups):
         return [value for value, group in zip(values, groups) for _ in group]
@@ -43,6 +51,7 @@ def _for_each_place(name: str, one: str, values: Any, groups: list[list[Place]])
 
 
 def _rates(p: Any, keep_prob: Any, shares: list[float], groups: list[list[Place]]) -> list[float]:
+    """Returns each place's rate: its share of a single `p`, or its value from a list of rates."""
     if keep_prob is not None or not isinstance(p, (list, tuple)):
         return [share * checks.rate(p, keep_prob) for share in shares]
     return [checks.fraction("p", each) for each in _for_each_place("p", "number", p, groups)]
@@ -61,6 +70,7 @@ def _block_sizes(block_size: Any, p: Any, groups: list[list[Place]]) -> list[Any
 
 
 def _check_rank(layer: DropBlock, rank: int, place: str) -> None:
+    """Refuses a layer whose settings do not suit a tensor with `rank` dimensions."""
     fits = {
         "block_size": len(record_of(layer).settings.block) in (0, 1, rank - 2),
         "block_fraction": np.size(layer.block_fraction) in (1, rank - 2),
@@ -83,8 +93,8 @@ def _layer_for(
     if recipe.drops_samples:
         rank = len(options.get("layout") or layout or "NCHW")
         options = {"axes": tuple(range(1, rank)), **options}
-    if place.spot and not place.ways:
-        layer = DropBlock(**{"prefix": place.spot.prefix, **options})
+    if place.location and not place.splicers:
+        layer = DropBlock(**{"prefix": place.location.prefix, **options})
     else:
         with net.name_scope():
             layer = DropBlock(**options)
@@ -95,7 +105,10 @@ def _layer_for(
 
 
 def _with_one_ramp(options: dict[str, Any]) -> dict[str, Any]:
-    """So that all layers of a call share its position."""
+    """Returns the options with ``ramp=`` turned into one schedule for all the layers.
+
+    Otherwise each layer would make a ramp of its own, and they would not share one position.
+    """
     schedule = schedule_for(options.get("ramp"), options["schedule"], options.get("count"))
     return {**options, "ramp": None, "schedule": schedule} if schedule else options
 
@@ -108,7 +121,10 @@ def make_layers(
     after: Any,
     **arguments: Any,
 ) -> dict[Place, DropBlock]:
-    """Making them all first leaves nothing half done."""
+    """Chooses the places and returns a new layer for each, without attaching any layer.
+
+    All the layers are made before any is attached, so that a bad argument leaves nothing half done.
+    """
     if shortcuts is not None:
         checks.instance("shortcuts", shortcuts, bool, "True or False")
     gap = ""
@@ -117,7 +133,7 @@ def make_layers(
         groups, gap = list(found.values()), recipe.gap(survey, found)
         if not any(groups):
             raise ValueError(
-                f"stages {list(found)} have no place for a layer; name some with after="
+                f"stages {list(found)} have no place for a layer; name the places with after="
             )
     elif stages is not None or shortcuts is False:
         raise ValueError(
@@ -144,8 +160,9 @@ def make_layers(
         )
         for place, (p, size, seed) in zip(places, settings)
     }
-    for layer in layers.values() if after is None else ():
-        record_of(layer).recipe = recipe.name
+    if after is None:
+        for layer in layers.values():
+            record_of(layer).recipe = recipe.name
     if gap:
         warn(gap)
     return layers
@@ -174,31 +191,43 @@ def add_dropblock(
     Parameters
     ----------
     net : gluon.Block
-        Also a ``SymbolBlock``, or a network that holds one.
+        The network to change. It may be a ``SymbolBlock``, or hold one.
     p : float or list of float, optional
-        The rate in the last of `stages`; the earlier ones get a quarter of it. Or a rate for each
-        stage, for each item of `after`, or for each place. With no `ramp` or `schedule` it is
-        constant. By default it is the recipe's.
-    block_size : int, tuple of int, or list of tuples, default 7
-        As for `DropBlock`. A list of tuples is read as a list of rates is.
+        The fraction of each feature map to drop. The last of `stages` gets this rate, and the
+        earlier stages get a quarter of it. In a neck, or with `after`, every place gets this rate.
+        A list gives a rate for each stage, for each item of `after`, or for each place. If you give
+        `p` with no `ramp` or `schedule`, the rate is constant. By default the recipe chooses `p`.
+    block_size : int, tuple of int, or list of tuples, default 7, or 3 in a neck
+        The size of the dropped blocks, as for `DropBlock`. A list of tuples gives a size for each
+        stage, for each item of `after`, or for each place.
     recipe : {'auto', 'paper', 'neck', 'stochastic-depth'}, default 'auto'
-        Supplies the places, and the settings that are not given. 'auto' takes the branches in the
-        last two stages of the backbone, or a detector's neck. Its `p` is 0.3 with an
-        `AdaptiveSchedule`, and otherwise gentle, with a ramp of its own unless one is given.
-        'paper' takes those stages' shortcuts too. 'neck' takes each level of a neck or a feature
-        pyramid, and 'stochastic-depth' drops whole branches in all stages. Those have a `p` of 0.1,
-        as does a call with `after` and no recipe.
+        The recipe chooses the places, and the settings that you do not give.
+
+        - 'auto' puts layers into the last two stages of the backbone, but not on the shortcuts of
+          residual units. In a detector with a neck, it puts them into the neck instead. Its `p` is
+          0.3 with an `AdaptiveSchedule`. Otherwise its `p` is at most 0.1, and lower for a narrow
+          network or a short ramp. If you give no rate, ramp or schedule, it adds a ramp of 40,000
+          steps.
+        - 'paper' puts layers into the last two stages of the backbone, and on their shortcuts too.
+        - 'neck' puts a layer on each level of a detector's neck or feature pyramid.
+        - 'stochastic-depth' drops the whole branch of a residual unit, in all stages. The rate
+          rises from 0 in the first unit to `p` in the last.
+
+        The default `p` is 0.1 for the last three recipes, and for a call with `after` and no
+        recipe.
     ramp, schedule, keep_prob, **options
-        As for `DropBlock`. The layout comes from the network, and a `count` holds in every stage.
+        These mean the same as for `DropBlock`. The layout is read from the network's graph. Unlike
+        `p`, a `count` is the same in every stage.
     stages : list of int, optional
-        Counted from 1. By default the recipe's.
+        The stages that get layers, counted from 1. By default the recipe chooses them.
     shortcuts : bool, optional
-        Whether to drop on the shortcuts too. By default as the recipe has it.
+        Whether to drop on the shortcuts of residual units too. By default the recipe decides.
     after : block, class or str, or a list of them, optional
-        In place of the stages: blocks, classes of blocks, paths such as ``'features.3'``, names of
-        blocks or nodes, and patterns such as ``'*stage4*relu*'``. See `dropblock_places`.
+        The places for the layers, to be given instead of `stages`. Each item is a Gluon block, a
+        class of blocks, a path such as ``'features.3'``, the name of a block or a node, or a
+        pattern such as ``'*stage4*relu*'``. `dropblock_places` lists the names.
     seed : int, optional
-        Gives each layer a seed of its own, made from this one.
+        If you give a seed, each layer gets a seed of its own, which is derived from yours.
 
     Returns
     -------
@@ -208,15 +237,18 @@ def add_dropblock(
     if isinstance(net, mx.sym.Symbol):
         raise TypeError(f"net must be a gluon.Block, got {net!r}; use insert_dropblock for that")
     theirs = peers.layers_in(net)
-    hosts.restore_layers(net)  # That is no part of this call's change, and must not be undone.
+    # Moving earlier layers off replaced blocks is no part of this call's change, so an error below
+    # must not undo it.
+    hosts.restore_layers(net)
     with changing.whole_or_undone(net):
         survey = Survey(net)
         chosen = recipes.recipe_for(survey, recipe, stages, shortcuts, after)
         meets_peers = theirs and after is None and chosen.part == "stage"
         clash = (
-            f"this net has {len(theirs)} DropBlock layers of GluonCV or ResNeSt, so ours drop twice"
+            f"this net has {len(theirs)} DropBlock layers of GluonCV or ResNeSt, so with added "
+            "layers it drops twice"
         )
-        remedy = "to have only ours, call replace_gluoncv_dropblock in place of add_dropblock"
+        remedy = "to convert its layers, call replace_gluoncv_dropblock in place of add_dropblock"
         if meets_peers and chosen.name == "auto":
             raise ValueError(f"{clash}; {remedy}")
         options.update(p=p, block_size=block_size, keep_prob=keep_prob, seed=seed)
@@ -245,9 +277,10 @@ def insert_dropblock(
     seed: int | None = None,
     **options: Any,
 ) -> Any:
-    """As `add_dropblock`, for a Symbol. Returns a new one, with the same inputs and outputs.
+    """Return a copy of a Symbol with DropBlock layers in it, and with the same inputs and outputs.
 
-    `dropblock_layers` gives its layers.
+    The other arguments are those of `add_dropblock`. To get the new layers, call `dropblock_layers`
+    on the result.
     """
     checks.instance("symbol", symbol, mx.sym.Symbol, "a Symbol")
     survey = Survey(symbol)
@@ -267,14 +300,15 @@ def replace_gluoncv_dropblock(
     seed: int | None = None,
     **options: Any,
 ) -> list[DropBlock]:
-    """Turn each DropBlock layer of GluonCV or of ``resnest`` into ours, in place, and return them.
+    """Convert a network's DropBlock layers from GluonCV or ``resnest`` into `DropBlock` layers.
 
-    They keep their block sizes, and their rates unless `p` is given. If all their rates are 0 and
-    there is a schedule or a ramp, they get the `p` of ``recipe='auto'``. Their package's
-    ``DropBlockScheduler`` goes on setting their `p`.
+    The layers are converted in place and returned. They keep their block sizes, and they keep their
+    rates unless you give `p`. If all their rates are 0 and you give a schedule or a ramp, they get
+    the `p` that ``recipe='auto'`` would choose. The ``DropBlockScheduler`` of GluonCV or
+    ``resnest`` still works, and sets the `p` of the converted layers.
 
-    `seed` and the other options are as for `add_dropblock`. With
-    ``edges='centered', calibrate=False``, blocks fall as theirs did.
+    `seed` and the other options mean the same as for `add_dropblock`. With ``edges='centered',
+    calibrate=False``, the dropped blocks are placed as the original layers placed them.
     """
     theirs = peers.layers_in(net)
     if not theirs:

@@ -1,4 +1,9 @@
-"""Joins layers to their places, and makes sure that each is in the model's graph."""
+"""Joins layers to their places, and makes sure that each layer is in the model's graph.
+
+A layer joins a Gluon block through a *splice*, which gives the block new methods that run the
+layer. A *splicer* is a function that makes a splice. In a Symbol or a SymbolBlock, the layer
+becomes a node of the graph.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +16,24 @@ from .._graph.graph import Graph, Output
 from .._graph.records import Record
 from .._passes import inserting
 from .._runtime.library import warn
-from .places import Place, Way
+from .places import Place, Splicer
 from .surveying import Survey, symbol_of
 
 
-def _order_of(way: Way) -> int:
-    """OnInput replaces a unit's own code, and OnAddend must be the last to touch an output."""
-    return int(way.func is shortcuts.OnAddend) - int(way.func is shortcuts.OnInput)
+def _order_of(splicer: Splicer) -> int:
+    """Returns the key that sorts splicers into the order in which they must be applied.
+
+    `OnInput` comes first, because it replaces a unit's own code. `OnAddend` comes last, because no
+    other splice may touch a block's output after it.
+    """
+    return int(splicer.func is shortcuts.OnAddend) - int(splicer.func is shortcuts.OnInput)
 
 
 def _running(survey: Survey) -> dict[Record | None, bool]:
-    """The layers in the graph, each with whether one addition alone reads it."""
+    """Maps the record of each layer in the graph to whether one addition alone reads that layer.
+
+    A layer that has reached its shortcut is read by the unit's addition and by nothing else.
+    """
     consumers = survey.graph.consumers()
     found: dict[Record | None, bool] = {}
     for node in survey.graph.dropblock_nodes():
@@ -37,17 +49,22 @@ def _undo(splices: list[Any]) -> None:
 
 
 def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place], list[Place]]:
-    """Returns the places that no way reached, and those whose block the net does not call.
+    """Splices the layers onto their Gluon blocks, except where a place lies in a stored graph.
 
-    A way to a shortcut depends on how the unit's code is written, so a new trace judges it.
+    Returns two lists: the places that no splicer reached, and the places whose layer the net's
+    output does not depend on.
+
+    Whether a splicer reaches a shortcut depends on how the unit's code is written, so the net is
+    traced again to check. If a splicer has failed, all the splices are undone and made again, with
+    the next splicer for that place.
     """
-    ways = {place: list(place.ways) for place in layers if not place.spot}
+    splicers = {place: list(place.splicers) for place in layers if not place.location}
     earlier = _running(survey).keys()
     splices: list[Any] = []
     while True:
-        tried = {place: left[0] for place, left in ways.items() if left}
+        tried = {place: left[0] for place, left in splicers.items() if left}
         if not tried:
-            return list(ways), []
+            return list(splicers), []
         for place in sorted(tried, key=lambda place: _order_of(tried[place])):
             splices.append(tried[place](layers[place]))
         check = Survey(survey.model)
@@ -60,19 +77,22 @@ def _splice(survey: Survey, layers: dict[Place, DropBlock]) -> tuple[list[Place]
         failed = [p for p in tried if p.is_shortcut and not running.get(record_of(layers[p]))]
         if not failed:
             idle = [place for place in tried if record_of(layers[place]) not in running]
-            return [place for place in ways if place not in tried], idle
+            return [place for place in splicers if place not in tried], idle
         _undo(splices)
         for place in failed:
-            del ways[place][0]
+            del splicers[place][0]
 
 
 def with_layers(holder: Any, layers: dict[Place, DropBlock]) -> Any:
-    """A new symbol, with those of the layers whose places are in the holder's graph."""
+    """Returns a copy of the symbol of `holder`, a Symbol or a SymbolBlock, with layers inserted.
+
+    Only the layers whose places lie in that symbol's graph are inserted.
+    """
     graph = Graph.of(symbol_of(holder))
     nodes, behind = graph.nodes(), {}
     for place, layer in layers.items():
-        if place.spot and place.spot.holder is holder:
-            node, position = nodes[place.spot.node], place.spot.position
+        if place.location and place.location.holder is holder:
+            node, position = nodes[place.location.node], place.location.position
             if place.is_shortcut:
                 inserting.insert_before(node, position, record_of(layer))
             else:
@@ -86,19 +106,26 @@ def _names(places: list[Place]) -> str:
 
 
 def attach_to_net(survey: Survey, layers: dict[Place, DropBlock]) -> list[DropBlock]:
-    """Returns the layers that found their place. After an error, the caller must undo the work."""
+    """Attaches the layers to a Gluon net, and returns the layers whose places could be reached.
+
+    After an error the net may be partly changed, and the caller must undo the change.
+    """
     missed, idle = _splice(survey, layers)
     if len(missed) == len(layers):
         raise ValueError(
-            f"no Gluon block of this net returns {_names(missed)}, so no layer can follow; "
-            "name Gluon blocks with after="
+            f"no Gluon block of this net returns {_names(missed)}, so no layer can follow those "
+            "tensors; name Gluon blocks with after="
         )
-    holders = {id(place.spot.holder): place.spot.holder for place in layers if place.spot}
+    holders = {
+        id(place.location.holder): place.location.holder for place in layers if place.location
+    }
     for holder in holders.values():
         holder._cached_graph = holder._cached_graph[0], with_layers(holder, layers)
     for place, layer in layers.items():
-        for way in place.ways if place.spot else ():
-            way(layer)
+        if place.location:
+            # The layer runs in the graph. A splice only makes it an attribute of the SymbolBlock.
+            for splicer in place.splicers:
+                splicer(layer)
     blocks.forget_graphs(survey.model)
     if missed:
         warn(f"{_names(missed)} get no DropBlock, as no Gluon block returns those tensors")

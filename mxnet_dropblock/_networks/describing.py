@@ -1,4 +1,4 @@
-"""Tables of what a model's layers have done, and of where more can go."""
+"""Makes the tables that show a model's layers, and the places where more layers can go."""
 
 from __future__ import annotations
 
@@ -29,22 +29,30 @@ def as_table(rows: list[list[str]]) -> str:
 
 
 def _cells_of_block(sizes: tuple[int, ...], layer: DropBlock) -> tuple[float, ...]:
-    """In cells, or as it was given where no map fits it."""
+    """Returns the size in cells of the layer's block, as clipped to a map of these `sizes`.
+
+    If the map is unknown, or the block does not suit its number of axes, the result is the layer's
+    `block_size` or `block_fraction` as it was given.
+    """
     given = record_of(layer).settings.block or tuple(np.ravel(layer.block_fraction))
     if not sizes or len(given) not in (1, len(sizes)):
         return given
     if layer.block_size:
         return tuple(map(min, given * len(sizes), sizes))
-    # As CellsOfShare in src/ops/options.cc.
+    # This rounds as CellsOfShare in src/ops/options.cc does.
     return tuple(max(int(f * n + 0.500001), 1) for f, n in zip(given * len(sizes), sizes))
 
 
 def block_on(sizes: tuple[int, ...], layer: DropBlock) -> str:
-    """Marked if it covers the map, so that the layer drops whole channels."""
+    """Returns the text that describes the layer's block on a map of these `sizes`, such as "7x7".
+
+    A block that covers the map is marked "(whole)", because the layer then drops whole channels.
+    The text is "sample" if the layer drops whole samples.
+    """
     cells = _cells_of_block(sizes, layer)
     if len(sizes) + 1 == len({axis % (len(sizes) + 2) for axis in np.ravel(layer.axes)} - {0}):
         return "sample"
-    return as_text(cells) + "(whole)" * (cells == sizes)
+    return f"{as_text(cells)}(whole)" if cells == sizes else as_text(cells)
 
 
 def map_of(shape: Sequence[int], layout: str | None) -> tuple[int, ...]:
@@ -64,7 +72,7 @@ def _row(place: str, layer: DropBlock, shape: Sequence[int], unknown: str) -> li
 
 
 def _places_by_node(symbol: Any) -> dict[Record | None, str]:
-    """As ``after=`` names them."""
+    """Maps the record of each layer in a symbol to the name that ``after=`` has for its place."""
     names: dict[Record | None, str] = {}
     for node in Graph.of(symbol).dropblock_nodes():
         addition, mark, _ = (node.record.prefix if node.record else "").partition(
@@ -82,13 +90,15 @@ def _shapes_of_layers(model: Any, input_shape: Any) -> dict[Record | None, Seque
 
 
 def describe_dropblock(model: Any, input_shape: Sequence[int] | None = None) -> str:
-    """A table of the layers of a Gluon block, a Symbol or a Module. Waits for pending calls.
+    """Return a table of the DropBlock layers in a Gluon block, a Symbol or a Module.
 
-    It gives each layer's place, its map, its block as clipped to that map, its rate, and how many
-    masks it has drawn on all contexts. A block that covers its map is marked "(whole)".
+    Each row gives a layer's place, its name, the size of its feature map, its block size as clipped
+    to that map, its rate, and how many masks it has drawn on all contexts. A block that covers its
+    map is marked "(whole)". The function waits until MXNet has run the layers' pending calls.
 
-    The maps are those of the last call, or those for `input_shape`: the shape of one input, with
-    or without the batch's axis.
+    By default the table shows the feature maps of each layer's last call. If you give
+    `input_shape`, it shows the maps that such an input would give. `input_shape` is the shape of
+    one input, with or without the batch axis.
     """
     layers, model = finding.dropblock_layers(model), modules.block_or_symbol(model)
     if not layers:
@@ -111,9 +121,10 @@ def describe_dropblock(model: Any, input_shape: Sequence[int] | None = None) -> 
 
 
 def dropblock_places(model: Any, *, recipe: str | None = None) -> str:
-    """A table of the names that ``after=`` takes in a Gluon block, a Symbol or a Module.
+    """Return a table of the names that ``after=`` accepts for a Gluon block, a Symbol or a Module.
 
-    The places that `add_dropblock` takes with this `recipe` are marked with a star and their stage.
+    The places that `add_dropblock` would choose with this `recipe` are marked with a star, and with
+    the number of their stage or of their level in a neck.
     """
     survey, marks = Survey(modules.block_or_symbol(model)), {}
     notes: list[str] = []

@@ -1,4 +1,4 @@
-"""Takes a trained network to where this package is not: plain MXNet, and ONNX."""
+"""Exports a trained network for use without this package, in plain MXNet or through ONNX."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ def _needed_by(symbol: Any, parameters: dict[str, Any]) -> dict[str, Any]:
 def export_without_dropblock(
     net: Any, path: str | os.PathLike[str], epoch: int = 0
 ) -> tuple[str, str]:
-    """Like ``net.export(path, epoch)``, but the files load without this package.
+    """Export a network without its DropBlock layers, so that the files load without this package.
 
-    The network must have been hybridized and run, and stays as it is. With a layer in ``'always'``
-    mode this raises ``ValueError`` and writes nothing.
+    The files are named as by ``net.export(path, epoch)``. The network must have been hybridized and
+    run, and it is not changed. A layer in ``'always'`` mode also drops in prediction and cannot be
+    left out, so with such a layer the function raises ``ValueError`` and writes nothing.
 
     Returns
     -------
@@ -34,7 +35,8 @@ def export_without_dropblock(
     prefix, epoch = os.fspath(path), checks.integer("epoch", epoch)
     if not os.path.isdir(os.path.dirname(prefix) or "."):
         raise checks.refusal("path", "in a folder that exists", prefix)
-    if not net._cached_op_args:  # export would leave out the parameters of an imported net
+    # If an imported net has not run yet, net.export would leave out its parameters.
+    if not net._cached_op_args:
         raise RuntimeError("net must be hybridized and run once before it is exported")
     with tempfile.TemporaryDirectory() as folder:
         net.export(f"{folder}/net")

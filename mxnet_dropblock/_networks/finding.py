@@ -1,4 +1,8 @@
-"""Finds a model's layers."""
+"""Finds a model's layers.
+
+A layer is identified by its *record*, which holds the layer's changeable values. A node of a graph
+*follows* a record if the node holds that record's number.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +20,9 @@ from . import modules
 
 
 class LayerPath(NamedTuple):
-    path: str  # "features.3", or "backbone[2]" for the third layer in a SymbolBlock's graph
+    path: str  # a path such as "features.3", or "backbone[2]" for a SymbolBlock's third layer
     record: Record
-    is_in_graph: bool = False
+    is_in_graph: bool = False  # whether the layer is a node of a Symbol or a SymbolBlock
 
 
 def _places_in_graph(path: str, symbol: Any) -> Iterator[LayerPath]:
@@ -27,7 +31,11 @@ def _places_in_graph(path: str, symbol: Any) -> Iterator[LayerPath]:
 
 
 def layer_paths(model: Any) -> list[LayerPath]:
-    """Each layer that is a child, or in a SymbolBlock's or a Symbol's graph, once."""
+    """Returns the path of each of the model's layers, with each layer listed once.
+
+    The layers that are Gluon blocks of the net come first, and then the layers in the graph of a
+    SymbolBlock or a Symbol.
+    """
     model = modules.block_or_symbol(model, "net")
     if isinstance(model, mx.sym.Symbol):
         return list(_places_in_graph("", model))
@@ -46,6 +54,11 @@ def layer_paths(model: Any) -> list[LayerPath]:
 
 
 def _in_own_graph(block: Any) -> list[Record]:
+    """Returns the records of the layers in the block's graph, or [] if no graph can be had.
+
+    A block with no cached graph is traced. Any layer that its code creates during the trace is left
+    out.
+    """
     if isinstance(block, DropBlock):
         return [record_of(block)]
     if not isinstance(block, mx.gluon.HybridBlock):
@@ -55,20 +68,26 @@ def _in_own_graph(block: Any) -> list[Record]:
     last = records.last_number()
     try:
         traced = records.followed_by(tracing.trace(block))
-    except Exception:  # many blocks run on arrays only, and each fails on symbols in its own way
+    except Exception:  # Many blocks run only on arrays, and may raise any error on symbols.
         return []
     return [record for record in traced if record.number < last]
 
 
 def _in_graph_order(block: Any) -> list[Record]:
-    """Where a block has no graph, the order of its children stands in."""
+    """Returns the records of the block's layers, in the order of its graph.
+
+    Where a block has no graph, the order of its children stands in.
+    """
     return _in_own_graph(block) or [
         record for _, child in blocks.children_of(block) for record in _in_graph_order(child)
     ]
 
 
 def _make_operators_layers(model: Any) -> None:
-    """In place, for the operators of a Symbol or a Module that follow no record yet."""
+    """Turns the plain DropBlock operators of a Symbol or a Module into layers, in place.
+
+    Each operator that follows no record yet is given a new record.
+    """
     is_module = isinstance(model, mx.mod.BaseModule)
     for symbol in modules.symbols_of(model) if is_module else [model]:
         graph = Graph.of(symbol)
@@ -84,10 +103,11 @@ def _make_operators_layers(model: Any) -> None:
 
 
 def dropblock_layers(model: Any) -> list[DropBlock]:
-    """The layers of a Gluon block, a Symbol or a Module, in the order of its graph.
+    """Return the DropBlock layers of a Gluon block, a Symbol or a Module, in its graph's order.
 
-    That includes those inside a ``SymbolBlock``. The operators of an imported graph become layers,
-    so they can be assigned to and scheduled. Layers that the graph leaves out come last.
+    The list includes the layers inside a ``SymbolBlock``. The DropBlock operators of an imported
+    graph become layers, so you can assign their settings and give them a schedule. Layers that the
+    graph does not use come last.
     """
     if isinstance(modules.block_or_symbol(model), mx.sym.Symbol):
         _make_operators_layers(model)

@@ -1,4 +1,4 @@
-"""Joins the graph that a block gets from a pickle to that block's layers."""
+"""Pickles a Gluon block's cached graph, so that the loaded graph uses the loaded layers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from .._runtime.library import WHY_PORTABLE
 
 
 class PicklableGraph(tuple):  # type: ignore[type-arg]
-    """A block's cached graph, whose copy follows the copies of its layers."""
+    """A Gluon block's cached graph, in a form that can be pickled or copied along with its layers.
+
+    A layer's node holds the number of a *record*, which keeps the layer's changeable values. The
+    copy of a record has a new number, so the nodes of the copied graph are renumbered to match.
+    """
 
     def __reduce__(self) -> Any:
         inputs, symbol = self
@@ -28,6 +32,6 @@ def _unpickle_graph(inputs: Any, text: str, is_numpy: bool, copies: dict[str, Re
         record = copies.get(node.attrs.pop("__record__", ""))
         if record:
             node.attrs["__record__"] = str(record.number)
-    if WHY_PORTABLE:  # The pickle may come from a process with the full registration.
+    if WHY_PORTABLE:  # The pickle may come from a process that was not on the portable path.
         portable_form.make_all_portable(graph)
     return inputs, graph.to_symbol()

@@ -1,4 +1,4 @@
-"""Asks for a model's layers to be fused. _passes/fusing.py does it, when the model is run."""
+"""Marks a model's layers to be fused. _passes/fusing.py fuses them when the model is run."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from . import finding, modules
 
 
 def fuse_dropblock(model: Any) -> Any:
-    """Run each layer in one pass with the activation or the addition beside it. No result changes.
+    """Make each DropBlock layer run in one pass with the activation or the addition beside it.
 
-    A Gluon block is changed in place and returned, and gains once it is hybridized; so does a
-    Module, once it is next bound. For a Symbol, the result is a new one that follows the same
-    layers. `add_dropblock` needs no such call.
+    Fusing changes no result. A Gluon block or a Module is changed in place and returned. Fusing
+    takes effect once the block is hybridized, or when the Module is next bound. For a Symbol, the
+    result is a new Symbol that shares its layers with the original.
+
+    The layers that `add_dropblock` adds are fused without this call.
     """
     modules.block_or_symbol(model)
     if isinstance(model, mx.sym.Symbol):
@@ -30,6 +32,7 @@ def fuse_dropblock(model: Any) -> Any:
         finding.dropblock_layers(model)
     for place in finding.layer_paths(model):
         place.record.is_fused = True
-    for block in () if is_module else blocks.with_graphs_of(model):
-        block._cached_op = None  # its graph stays
+    if not is_module:
+        for block in blocks.with_graphs_of(model):
+            block._cached_op = None  # The block keeps its graph, and builds a new operator from it.
     return model

@@ -21,7 +21,11 @@ def symbols_of(module: Any) -> list[Any]:
 
 
 def block_or_symbol(model: Any, name: str = "model") -> Any:
-    """The graphs of a Module's buckets or parts are laid side by side."""
+    """Returns a Module's Symbol, and returns a Gluon block or a Symbol as it is.
+
+    If a Module has several buckets or parts, their symbols are grouped into one Symbol. `name` is
+    the argument's name, for error messages.
+    """
     checks.instance(name, model, _KINDS, "a gluon.Block, a Symbol or a Module")
     if not isinstance(model, mx.mod.BaseModule):
         return model

@@ -1,4 +1,4 @@
-"""The places that ``after=`` can name, and those that it does."""
+"""Lists the places that ``after=`` can name, and finds the places that a given ``after=`` names."""
 
 from __future__ import annotations
 
@@ -22,21 +22,26 @@ _FREE = "a place that has no DropBlock yet"
 
 
 class Entry(NamedTuple):
-    names: tuple[str, ...]  # the usual one first
-    kind: str
+    """A Gluon block, a node or a shortcut that ``after=`` can name."""
+
+    names: tuple[str, ...]  # the names that after= accepts for the entry, with the usual name first
+    kind: str  # the block's class name, the node's operator, or "shortcut"
     edge: Edge
     block: Any = None
 
 
 class Catalogue:
-    """A model's blocks, nodes and shortcuts that give one feature map larger than 1x1."""
+    """A list of a model's blocks, nodes and shortcuts that give one feature map larger than 1x1."""
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._anatomy, self._finder = survey, survey.anatomy, Finder(survey)
 
     @functools.cached_property
     def entries(self) -> list[Entry]:
-        """In the order of the graph. For one tensor, inner blocks come first."""
+        """All the entries, in the graph's order.
+
+        If several nested blocks return the same tensor, the inner blocks come first.
+        """
         order = {node: at for at, node in enumerate(self._survey.graph.nodes())}
         found = [*self._blocks(), *self._nodes(), *self._shortcuts()]
 
@@ -49,10 +54,12 @@ class Catalogue:
     def _is_map(self, node: Node) -> bool:
         features = self._anatomy.maps.get(node)
         if not features:
-            return not self._anatomy.maps  # without a convolution, the graph tells nothing
+            # In a graph with no convolution or dense layer, no map is known, so any node may do.
+            return not self._anatomy.maps
         return not (features.is_point or features.is_reshaped)
 
     def _is_free(self, node: Node) -> bool:
+        """Whether the node is no DropBlock node, and is not read by DropBlock nodes alone."""
         consumers = self._anatomy.consumers.get(node, ())
         return not node.schema and not (consumers and all(each.schema for each in consumers))
 
@@ -77,7 +84,7 @@ class Catalogue:
                 yield Entry((place.name,), "shortcut", edge)
 
     def places_of(self, entries: list[Entry]) -> list[Place]:
-        """One for each tensor that has no layer yet, if it can be reached."""
+        """Returns a place for each of the entries' tensors that has no layer but can get one."""
         first: dict[Edge, Entry] = {}
         for entry in entries:
             is_free = self._is_free(entry.edge.output.node) or entry.kind == "shortcut"
@@ -91,6 +98,7 @@ class Catalogue:
         return [place for place in places if place.can_be_reached]
 
     def _behind_named_block(self, block: Any, given: Any) -> Place:
+        """Returns the place behind a block that `given` names, or refuses a block that is unfit."""
         survey, calls = self._survey, self._survey.calls_by_block.get(block, [])
         if splicing.has_layer(block):
             raise checks.refusal("each item of after=", _FREE, given)
@@ -102,7 +110,7 @@ class Catalogue:
         if place.features and place.features.is_flat:
             raise ValueError(f"{needs_map} returns 2 dimensions")
         if place.features and place.features.is_reshaped:
-            place.features = None  # its layout is unknown
+            place.features = None  # The layout of a reshaped map is unknown.
         inner = (each for _, each in blocks.walk(block))
         is_bypassed = not calls and any(each in survey.calls_by_block for each in inner)
         if is_bypassed and survey.is_training and not survey.failure:
@@ -139,6 +147,7 @@ class Catalogue:
         ]
 
     def _miss(self, given: Any) -> ValueError:
+        """Returns the error for an item of ``after=`` that names nothing."""
         is_symbol = isinstance(self._survey.model, mx.sym.Symbol)
         what = "a node of the symbol" if is_symbol else "a Gluon block of the net"
         message = f"each item of after= must be {what} that gives a feature map, or its name, got "
@@ -150,7 +159,7 @@ class Catalogue:
         return ValueError(f"{message}{given!r}; {hint}dropblock_places lists the names")
 
     def named_by(self, given: Any) -> list[Place]:
-        """For one item of ``after=``."""
+        """Returns the places that one item of ``after=`` names."""
         for block in self._block_named(given):
             return [self._behind_named_block(block, given)]
         entries = self._matching(given)
@@ -165,7 +174,10 @@ class Catalogue:
 
 
 def named_places(survey: Survey, after: Any) -> list[list[Place]]:
-    """Those of each item of `after`. A place that two items name goes to the first."""
+    """Returns a list of places for each item of `after`.
+
+    If two items name the same place, the place goes to the first item.
+    """
     catalogue, groups = Catalogue(survey), []
     taken: set[Any] = set()
     for given in after if isinstance(after, (list, tuple)) and after else [after]:

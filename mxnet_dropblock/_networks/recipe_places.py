@@ -1,4 +1,9 @@
-"""The places that a recipe gives layers when none are named, stage by stage."""
+"""Finds the places where a recipe puts its layers when the caller names none, stage by stage.
+
+A stage is made of *members*, each of which is a residual unit's addition or an activation outside
+the units. A *tower* is the members of one network that may run beside others, as in a two-stream
+net.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,10 @@ from .surveying import Survey
 
 
 def _chosen(stages: Any, found: list[Any]) -> dict[int, Any]:
+    """Checks ``stages=``, and returns the items of `found` that it selects, by their number from 1.
+
+    By default the last two items are selected.
+    """
     if stages is None:
         stages = range(1, len(found) + 1)[-2:]
     if not isinstance(stages, (list, tuple, range)) or not stages:
@@ -35,7 +44,7 @@ def _common_path(survey: Survey, nodes: Iterable[Node]) -> Sequence[str]:
 
 
 def _name_of(survey: Survey, tower: list[Node]) -> str:
-    """Its block's path, or else its first and last nodes."""
+    """Returns the path of the block that holds a tower, or else names its first and last nodes."""
     return ".".join(_common_path(survey, tower)) or f"{tower[0].name} to {tower[-1].name}"
 
 
@@ -45,10 +54,11 @@ def _weights_of(survey: Survey, tower: list[Node]) -> frozenset[str]:
 
 
 def _backbone(survey: Survey) -> list[Node]:
-    """The members of the net's one backbone.
+    """Returns the members of the tower that holds the net's backbone, or refuses an unclear net.
 
-    Towers that share their weights, as in a Siamese net, count as one. Towers of a single stage are
-    taken for heads beside a deeper one, and are otherwise all kept.
+    Towers that share their weights, as in a Siamese net, count as one backbone. A tower with a
+    single stage is taken for a head if the net also has a deeper tower. If no tower is deeper, all
+    the towers are kept.
     """
     anatomy, name = survey.anatomy, type(survey.model).__name__
     towers = anatomy.towers()
@@ -57,13 +67,13 @@ def _backbone(survey: Survey) -> list[Node]:
     if len(distinct) > 1:
         choices = sorted(_name_of(survey, tower) for tower in distinct.values())
         raise ValueError(
-            f"this {name} has several backbones, {choices}: pass one of them in its place, or name "
-            "the places with after="
+            f"this {name} has several backbones, {choices}: pass one of them instead of the whole "
+            "net, or name the places with after="
         )
     if survey.failure and not deep and len(towers) != 1:
         raise ValueError(
             f"cannot find the stages of this {name}, as it does not run on symbols "
-            f"({survey.failure}); name the Gluon blocks to follow with after="
+            f"({survey.failure}); use after= to name the Gluon blocks that layers should follow"
         )
     if not towers:
         raise ValueError(
@@ -76,12 +86,17 @@ def _backbone(survey: Survey) -> list[Node]:
 
 def stages_of(survey: Survey) -> list[list[Node]]:
     """Returns the members of each of the backbone's stages."""
-    # A net may only wrap another, for instance to run it on two views of an image.
+    # A net may be a mere wrapper of another, for instance to run it on two views of an image. The
+    # parts are then the children of the innermost block that holds all the convolutions.
     convolutions = filter(is_convolution, survey.anatomy.maps)
     wrappers = len(_common_path(survey, convolutions))
 
     def part_of(node: Node) -> str:
-        """Names the net's child that holds the node. In a bare graph the activation must do."""
+        """Returns a name for the part of the net that holds the node.
+
+        The name is the path of one of the net's children. A bare graph has no children, so there
+        the kind of activation stands for the part.
+        """
         path = survey.path_of(node)
         return function_of(node) if path is None else ".".join(path.split(".")[: wrappers + 1])
 
@@ -89,6 +104,7 @@ def stages_of(survey: Survey) -> list[list[Node]]:
 
 
 def _free_stages(survey: Survey) -> list[list[Node]]:
+    """Returns the backbone's stages, or refuses a backbone that already has a layer."""
     found = stages_of(survey)
     if any(survey.anatomy.has_layer(member) for stage in found for member in stage):
         raise ValueError("net already has DropBlock in its backbone; assign p on those layers")
@@ -98,9 +114,12 @@ def _free_stages(survey: Survey) -> list[list[Node]]:
 def _places_at(
     survey: Survey, numbers: Iterable[int], edges: dict[Edge, int]
 ) -> dict[int, list[Place]]:
-    """Grouped by the edges' numbers. A group may stay empty."""
+    """Returns the places at the edges, grouped by the stage or level that `edges` gives for each.
+
+    Each of `numbers` gets a group, which may be empty.
+    """
     groups: dict[int, list[Place]] = {number: [] for number in numbers}
-    taken = set()  # a block that is called twice is one place
+    taken = set()  # A block that is called twice gives two edges, but only one place.
     for edge, place in Finder(survey).at_edges(edges).items():
         if place.key not in taken:
             taken.add(place.key)
@@ -110,7 +129,7 @@ def _places_at(
 
 
 def backbone_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
-    """Those of each of `stages`, by its number. Some may be out of reach."""
+    """Returns the places in each of `stages`, by the stage's number. Some may be out of reach."""
     chosen = _chosen(stages, _free_stages(survey))
     edges = {
         edge: number
@@ -122,12 +141,12 @@ def backbone_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, l
 
 
 def missed_in_backbone(survey: Survey, numbers: list[int]) -> list[Node]:
-    """What belongs with these stages and gets no layer."""
+    """Returns the convolutions and loops that belong with these stages but get no layer."""
     return Coverage(survey.anatomy, stages_of(survey)).missed(numbers)
 
 
 def missed_branches(survey: Survey, numbers: list[int]) -> list[Node]:
-    """The activations in these stages' units that were not recognised."""
+    """Returns these stages' activations that lie in residual units which were not recognised."""
     stages, bypassed = stages_of(survey), in_unrecognised_units(survey.anatomy)
     members = (node for stage in (stages[number - 1] for number in numbers) for node in stage)
     return [node for node in members if node in bypassed and node not in survey.anatomy.units]
@@ -147,7 +166,7 @@ def _refuse_shortcuts(recipe: str, shortcuts: bool) -> None:
 
 
 def branch_ends(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
-    """The end of each residual unit's branch, by default in all stages."""
+    """Returns the places at the end of each residual unit's branch, by default in all stages."""
     _refuse_shortcuts("stochastic-depth", shortcuts)
     anatomy = survey.anatomy
     if not anatomy.units:
@@ -160,7 +179,8 @@ def branch_ends(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[
     }
     ends = {unit: Edge(unit.end) for unit in units}
     places = Finder(survey).at_edges(ends.values())
-    # No block may give the product with a squeeze-and-excitation's gate. Zeros pass through that.
+    # A branch may end in a product with a squeeze-and-excitation's gate, which no block returns.
+    # The layer then goes before the product, since a dropped branch stays zero when multiplied.
     edges = {
         end if places[end].can_be_reached else Edge(anatomy.end_of_branch(unit)): units[unit]
         for unit, end in ends.items()
@@ -169,17 +189,18 @@ def branch_ends(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[
 
 
 def levels_of(survey: Survey) -> list[Node]:
+    """Returns for each level of the neck, from the finest, the node that a layer goes behind."""
     found = stages_of(survey) if survey.anatomy.towers() else []
     return neck_levels(survey.anatomy, [member for stage in found for member in stage])
 
 
 def is_detector(survey: Survey) -> bool:
-    """Whether it has a neck, which feeds heads on several levels."""
+    """Whether the net has a neck that feeds heads on several levels."""
     return predicts_on_levels(survey.anatomy.maps) and len(levels_of(survey)) > 1
 
 
 def neck_places(survey: Survey, stages: Any, shortcuts: bool) -> dict[int, list[Place]]:
-    """One on each level, by default on all. Level 1 is the finest."""
+    """Returns the places on the neck's levels, by default on all levels. Level 1 is the finest."""
     _refuse_shortcuts("neck", shortcuts)
     anatomy, levels = survey.anatomy, levels_of(survey)
     if not levels:

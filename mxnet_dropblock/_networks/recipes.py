@@ -1,4 +1,4 @@
-"""The recipes: places and settings that go by a name."""
+"""Defines the recipes. A recipe is a named choice of places and settings for the layers."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from . import recipe_places
 from .places import Place
 from .surveying import Survey
 
-Groups = Dict[int, List[Place]]  # by the number of the stage, or of the neck's level
+Groups = Dict[int, List[Place]]  # the places, by the number of their stage or neck level
 
-# The constants of 'auto'. docs/accuracy.md has the runs that they rest on.
-_ADAPTIVE_P = 0.3  # room for an AdaptiveSchedule
-_GENTLE_P = 0.1  # with no evidence, for a long run of a wide net
-_LONG_RUN, _WIDE = 40_000, 256  # steps, and channels
+# These are the constants of 'auto'. docs/accuracy.md has the runs that they rest on.
+_ADAPTIVE_P = 0.3  # the p for an AdaptiveSchedule, which leaves it room to raise the rate
+_GENTLE_P = 0.1  # the p for a long run of a wide net, if no AdaptiveSchedule watches the run
+_LONG_RUN, _WIDE = 40_000, 256  # the steps of a long run, and the channels of a wide net
 
 
 def _quarter_before_the_last(groups: list[list[Place]]) -> list[float]:
@@ -36,7 +36,10 @@ def _rising_with_depth(groups: list[list[Place]]) -> list[float]:
 
 
 def _gentle_p(survey: Survey, steps: int) -> float:
-    """A narrow net or a short run tends to underfit, and a high rate then harms it."""
+    """Returns `_GENTLE_P`, lowered for a narrow net or for a run of few `steps`.
+
+    A narrow net or a short run tends to underfit, and a high rate then does harm.
+    """
     convolutions = filter(is_convolution, survey.anatomy.maps)
     width = max((n for node in convolutions for n in numbers(node, "num_filter")), default=_WIDE)
     share = min(steps / _LONG_RUN, 1) * min(width / _WIDE, 1) ** 2
@@ -44,7 +47,10 @@ def _gentle_p(survey: Survey, steps: int) -> float:
 
 
 def rate_of_auto(survey: Survey, ramp: Any, schedule: Any) -> dict[str, Any]:
-    """For a call that gives no rate of its own."""
+    """Returns the `p` that 'auto' chooses for a call that gives no rate.
+
+    If the call gives no ramp or schedule either, the result also holds a `ramp`.
+    """
     if isinstance(schedule, AdaptiveSchedule):
         return {"p": _ADAPTIVE_P}
     if ramp is None and schedule is None:
@@ -54,19 +60,20 @@ def rate_of_auto(survey: Survey, ramp: Any, schedule: Any) -> dict[str, Any]:
         if isinstance(schedule, FiniteSchedule)
         else checks.integer("ramp", ramp or 0)
     )
-    return {"p": _gentle_p(survey, steps or _LONG_RUN // 2)}  # 0 tells nothing of the run's length
+    # With ramp=0, or a schedule of unknown length, nothing tells how long the run is.
+    return {"p": _gentle_p(survey, steps or _LONG_RUN // 2)}
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    find_places: Callable[[Survey, Any, bool], Groups]  # given stages= and shortcuts=
-    shares: Callable[[list[list[Place]]], list[float]]  # of p, at each place
+    find_places: Callable[[Survey, Any, bool], Groups]  # It takes the survey, stages and shortcuts.
+    shares: Callable[[list[list[Place]]], list[float]]  # It returns each place's share of p.
     find_missed: Callable[[Survey, list[int]], list[Node]] = lambda survey, stages: []
     shortcuts: bool = False
-    settings: dict[str, Any] = field(default_factory=dict)  # where the caller gives none
-    drops_samples: bool = False
-    part: str = "stage"  # what its places are grouped by
+    settings: dict[str, Any] = field(default_factory=dict)  # the defaults for the layers' arguments
+    drops_samples: bool = False  # whether the layers drop whole samples instead of blocks
+    part: str = "stage"  # the word for a group of the recipe's places: "stage" or "level"
 
     def places(self, survey: Survey, stages: Any, shortcuts: bool | None) -> Groups:
         groups = self.find_places(
@@ -78,7 +85,7 @@ class Recipe:
         return groups
 
     def gap(self, survey: Survey, groups: Groups) -> str:
-        """Names what belongs with these places and has none, or is empty."""
+        """Returns a warning that names what gets no layer in these stages, or else ""."""
         missed = self.find_missed(survey, list(groups))
         if not missed:
             return ""
@@ -114,7 +121,8 @@ _RECIPES = [
     ),
 ]
 RECIPES = {recipe.name: recipe for recipe in _RECIPES}
-# A caller who gives one of a group gets none of the recipe's settings from that group.
+# The arguments in each group are alternatives. If the caller gives one of them, the recipe supplies
+# no argument from that group.
 _ALTERNATIVES = [("p", "keep_prob", "count"), ("block_size", "block_fraction")]
 
 
@@ -127,9 +135,13 @@ def recipe_named(name: Any) -> Recipe:
 def recipe_for(
     survey: Survey, name: Any, stages: Any = None, shortcuts: Any = None, after: Any = None
 ) -> Recipe:
-    """`stages` and `shortcuts` speak of the backbone, so they keep 'auto' out of a neck."""
+    """Returns the recipe for a call with these arguments.
+
+    In a detector, 'auto' takes the places and the block size of 'neck'. It does not if the call
+    gives `after`, or gives `stages` or ``shortcuts=True``, which refer to the backbone.
+    """
     if after is not None and name is None:
-        return RECIPES["paper"]  # whose settings are the layer's own
+        return RECIPES["paper"]  # This recipe leaves the layer's own defaults as they are.
     recipe, is_free = recipe_named(name), stages is None and after is None and not shortcuts
     if recipe.name == "auto" and is_free and recipe_places.is_detector(survey):
         return replace(RECIPES["neck"], name="auto")
@@ -137,7 +149,7 @@ def recipe_for(
 
 
 def with_settings_of(recipe: Recipe, survey: Survey, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The caller's arguments, and the recipe's for the rest."""
+    """Returns the caller's arguments, with the recipe's settings for any that were not given."""
     given = {name for name, value in arguments.items() if checks.is_given(value)}
     given.update(*(group for group in _ALTERNATIVES if not given.isdisjoint(group)))
     settings = {name: value for name, value in recipe.settings.items() if name not in given}

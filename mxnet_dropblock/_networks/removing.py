@@ -27,8 +27,8 @@ def _remove_from_graph(block: Any) -> list[DropBlock]:
 def remove_dropblock(net: Any) -> list[DropBlock]:
     """Undo `add_dropblock` in place, and return the layers that it had added.
 
-    Layers that are part of the network's own code stay. To turn those off, assign ``p = 0``. Any
-    exception, Ctrl-C included, leaves the network as it was.
+    Layers that are part of the network's own code stay. To turn such a layer off, set its `p` to 0.
+    Any exception, Ctrl-C included, leaves the network as it was.
     """
     removed = []
     with changing.whole_or_undone(net):

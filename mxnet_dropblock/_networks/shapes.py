@@ -1,4 +1,4 @@
-"""The shapes of a model's tensors, before it has run."""
+"""Infers the shapes of a model's tensors without running the model."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from .surveying import Survey
 
 
 def _with_batch(shape: Any, survey: Survey) -> list[tuple[int, ...]]:
-    """The shapes that may be meant, the likelier first."""
+    """Returns the two input shapes that `shape` may mean, with the likelier first.
+
+    The caller may have given `shape` with or without the batch axis.
+    """
     if not isinstance(shape, (list, tuple)) or not shape:
         raise checks.refusal("input_shape", "sizes such as (3, 224, 224)", shape)
     sizes = tuple(checks.integer("each size of input_shape", size, 1, 2**31 - 1) for size in shape)
@@ -32,16 +35,17 @@ def _infer(symbol: Any, inputs: list[str], shape: tuple[int, ...]) -> list[tuple
 
 
 def infer(survey: Survey, tensors: list[Output], input_shape: Any) -> list[tuple[int, ...]]:
-    """Each tensor's, or () where the graph does not tell."""
+    """Returns each tensor's shape for this `input_shape`, or () where the graph does not tell."""
     choices = _with_batch(input_shape, survey)
     if survey.failure:
         raise ValueError(
-            f"input_shape={input_shape} needs a net that runs on symbols ({survey.failure}); run "
-            "the net once instead"
+            f"input_shape={input_shape} needs a net that runs on symbols ({survey.failure}); "
+            "leave out input_shape, and run the net once instead"
         )
     if not tensors:
         return []
-    version = Graph.of(mx.sym.var("data")).attrs  # or MXNet would upgrade the graph as an old one
+    # The graph needs MXNet's version among its attributes, or MXNet would upgrade it as an old one.
+    version = Graph.of(mx.sym.var("data")).attrs
     graph = Graph.from_json(Graph(tensors, version).to_json())
     stripping.strip(graph, lambda node: bool(node.schema and node.schema.can_be_layer))
     nodes = graph.nodes()
