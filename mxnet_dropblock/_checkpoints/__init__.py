@@ -1,1 +1,1 @@
-"""Saves and restores what a net's parameters do not hold, and upgrades files."""
+"""Saves and restores the state that a net's parameters do not hold, and upgrades old files."""

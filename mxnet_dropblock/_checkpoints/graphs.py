@@ -14,15 +14,19 @@ from .._ops import operators
 from .._passes import following
 from .._runtime.instances import ByIdentity
 
-# How the attributes begin that belong to a node, and not to its layer.
+# An attribute with one of these prefixes belongs to the node, and is not an argument of its layer.
 _NOT_ARGUMENTS = ("__", "use_", "auxiliary_")
 
 
 def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
-    """The loaded graph, with each layer's node following its match in the block's own graph."""
+    """Returns the loaded graph, with its nodes following the records of the block's own layers.
+
+    The layers of the two graphs are matched in order. If their numbers differ, this returns `own`.
+    """
     loaded_nodes, own_nodes = loaded.dropblock_nodes(), own.dropblock_nodes()
     if len(loaded_nodes) != len(own_nodes):
-        # It was saved with other layers, or with none. Block.load has renamed the parameters.
+        # The block was saved with other layers, or with none, so we keep its own graph. Block.load
+        # has renamed the parameters, and the graph's variables need the new names.
         names = {each.name: key for key, each in block.collect_params().items()}
         for _, node in own.walk():
             node.name = names.get(node.name, node.name) if node.is_variable else node.name
@@ -41,14 +45,19 @@ def _rejoined(block: Any, loaded: Graph, own: Graph) -> Graph:
 
 @contextlib.contextmanager
 def following_own_layers(net: Any, prefix: str) -> Iterator[None]:
-    """Around ``Block.load``, which replaces the graph of each block that was saved with one."""
+    """Wraps ``Block.load``, and afterwards joins each loaded graph to the net's own layers.
+
+    ``Block.load`` replaces the cached graph of each block that was saved with one. The loaded nodes
+    follow new records, so assigning to the net's layers would not reach them.
+    """
     from .._migration import children
 
     hybrid = [block for _, block in blocks.walk(net) if isinstance(block, mx.gluon.HybridBlock)]
     before = ByIdentity((block, block._cached_graph) for block in hybrid)
     with children.as_the_file_has_them(net, prefix):
         yield
-    for block in reversed(hybrid):  # a parent's trace takes in the graph of a SymbolBlock
+    # Children come first, because tracing a parent copies the graph of any SymbolBlock inside it.
+    for block in reversed(hybrid):
         if block._cached_graph is before[block]:
             continue
         inputs, loaded = block._cached_graph

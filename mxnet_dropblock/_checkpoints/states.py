@@ -32,7 +32,10 @@ def _layers_with_state(net: Any) -> dict[str, LayerPath]:
 
 
 def _is_by_device(record: Record, model: Any) -> bool:
-    """Whether its replicas are its devices' numbers, as in an executor or an imported graph."""
+    """Whether a layer numbers its replicas by device, as in an executor or an imported graph.
+
+    A *replica* is the copy of a net on one context, and each has its own count of masks.
+    """
     return record.is_imported or not isinstance(model, mx.gluon.Block)
 
 
@@ -41,7 +44,9 @@ def _entry_of(record: Record, model: Any) -> dict[str, Any]:
     entry = schedule.saved_state() if schedule else {}
     if record.is_sequence:
         progress = record.progress
-        # Workers count alike, so the file then serves one on any other device too.
+        # Where replicas go by device, those that this process has not met get the furthest count.
+        # All workers draw equally many masks, so the file then also serves a worker on another
+        # device.
         others = progress.next_call() if _is_by_device(record, model) else progress.first_call
         entry.update(seed=record.options["seed"], calls=progress.calls_by_replica(others))
     return entry
@@ -50,7 +55,7 @@ def _entry_of(record: Record, model: Any) -> dict[str, Any]:
 def save_state(net: Any, filename: str | os.PathLike[str]) -> None:
     """Write the state of a model's schedules, ramps and seeded layers to a JSON file.
 
-    Waits for pending calls. An existing file is replaced only once the new one is whole.
+    This waits for pending calls. An existing file is replaced only once the new file is complete.
     """
     layers = {path: _entry_of(each.record, net) for path, each in _layers_with_state(net).items()}
     text = json.dumps(documents.make("net", layers=layers), indent=1) + "\n"
@@ -62,10 +67,12 @@ def _may_be_on_shortcut(model: Any, paths: list[str]) -> bool:
     """Whether one of these paths, which the model lacks, may be that of a shortcut's layer."""
     survey = Survey(modules.block_or_symbol(model))
     units = survey.anatomy.units.values()
-    # In a graph a layer has only a number. The first releases called any shortcut "downsample".
+    # The path of a layer in a graph ends in a number in brackets, which could mean any place. In an
+    # old file, the path of a shortcut's layer may end in "downsample".
     if any(re.search(r"\]$|\bshortcut_dropblock$|\bdownsample$", path) for path in paths):
         return bool(units)
-    # A layer on a projection is behind a Gluon block that holds the projection but not the sum.
+    # A shortcut may also have a projection, such as a 1x1 convolution. Its layer is then behind a
+    # Gluon block that holds the projection but not the unit's addition.
     hosts = [f"{path.rpartition('.')[0]}." for path in paths]
     return any(
         f"{survey.path_of(node)}.".startswith(host)
@@ -95,19 +102,23 @@ def _match(model: Any, layers: dict[str, LayerPath], entries: Any) -> None:
 def _check(
     layers: dict[str, LayerPath], entries: dict[str, Any], left_out: set[Schedule]
 ) -> tuple[dict[Schedule, dict[str, Any]], dict[Record, list[int]]]:
-    """The state of each schedule that is not `left_out`, and each seeded layer's calls."""
+    """Checks the file's entries, and returns the schedules' states and the layers' mask counts.
+
+    The schedules in `left_out` are skipped, since an old file holds no state for them.
+    """
     states: dict[Schedule, dict[str, Any]] = {}
     calls: dict[Record, list[int]] = {}
     for path, (_, record, _) in layers.items():
         entry, name, schedule = entries[path], f"layer {path!r}", layer_of(record).schedule
         keys = list(schedule.saved_state()) if schedule and schedule not in left_out else []
-        documents.fields_of(name, entry, *keys, *["seed", "calls"] * record.is_sequence)
+        sequence_keys = ["seed", "calls"] if record.is_sequence else []
+        documents.fields_of(name, entry, *keys, *sequence_keys)
         if schedule and keys:
             state = {key: entry[key] for key in keys}
             schedule.check_saved_state(state, name)
             for key, value in states.setdefault(schedule, state).items():
                 if state[key] != value:
-                    expected = f"{value}, as for the others on its schedule"
+                    expected = f"{value}, as for the other layers on its schedule"
                     raise checks.refusal(f"the {key} of {name}", expected, state[key])
         if record.is_sequence:
             seed = record.options["seed"]
@@ -123,7 +134,7 @@ def _check(
 
 
 def _set_calls_by_device(record: Record, calls: list[int]) -> None:
-    """A device that the file does not know carries on from the furthest one."""
+    """Restores each device's count of masks. A device that the file lacks gets the highest."""
     progress = record.progress
     furthest = max(calls, default=progress.first_call)
     counts = {**dict.fromkeys(progress.replicas.values(), furthest), **dict(enumerate(calls))}
@@ -132,7 +143,9 @@ def _set_calls_by_device(record: Record, calls: list[int]) -> None:
 
 def _set_calls(record: Record, calls: list[int]) -> None:
     progress = record.progress
-    # Undeclared contexts keep their replicas, since a static graph would not meet them in order.
+    # Without a list of contexts, replicas are numbered in the order in which their contexts first
+    # run. We then keep the numbers, since a static graph would not meet the contexts in order
+    # again.
     keeps_replicas = len(progress.replicas) > 1 and not progress.contexts
     replicas = progress.replicas if keeps_replicas else {}
     record.progress = replace(progress, calls=dict(enumerate(calls)), replicas=replicas)

@@ -11,11 +11,12 @@ from .._runtime.schemas import text_of
 
 
 def upgrade_symbol(symbol: Any) -> Any:
-    """A symbol of the earlier in-tree operator, with `p` renamed to `keep_prob`.
+    """Convert a symbol that was made for the earlier in-tree operator, and return the result.
 
-    That ``GPUDropblock`` took `p` as the fraction kept. Nothing else is converted, so the nodes
-    draw and scale as this package's do, and not as they did there: docs/migrating.md compares
-    the two. Nodes of ``Dropblock`` stay as they are.
+    The ``GPUDropblock`` that was built inside MXNet's source tree took `p` as the fraction kept, so
+    this renames `p` to `keep_prob`. Nothing else is converted. The nodes therefore draw and scale
+    as this package's operator does, and docs/migrating.md compares the two operators. Nodes of the
+    operator ``Dropblock`` stay as they are.
     """
     graph = Graph.of(symbol)
     for node in graph.dropblock_nodes():
@@ -27,11 +28,14 @@ def upgrade_symbol(symbol: Any) -> Any:
 
 
 def upgrade_checkpoint(net: Any, old: str | os.PathLike[str], new: str | os.PathLike[str]) -> None:
-    """Rewrite a file whose keys counted the hidden parameters of layers. See CHANGELOG.md.
+    """Rewrite the file `old`, which the first release saved, as a file `new` that loads correctly.
 
-    That is a file of ``Trainer.save_states``, or of ``save_parameters`` for a network that holds a
-    ``SymbolBlock``. `net` must be built as it was when the file was written. A file that needs
-    nothing is copied. One that does not fit raises ``ValueError``, and nothing is written.
+    In that release a layer had hidden parameters, which shifted the keys in two kinds of file:
+    those of ``Trainer.save_states``, and those of ``save_parameters`` for a network that holds a
+    ``SymbolBlock``. CHANGELOG.md has an example.
+
+    `net` must be built as it was when the file was written. A file that needs no change is copied.
+    If the file does not fit `net`, this raises ``ValueError`` and writes nothing.
     """
     from .._migration import checkpoints
 

@@ -1,1 +1,1 @@
-"""The layer, and how it joins a tree of Gluon blocks."""
+"""The Gluon layer, and the code that attaches it to a tree of Gluon blocks."""

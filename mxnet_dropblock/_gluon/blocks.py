@@ -1,4 +1,4 @@
-"""Walking a network's tree of blocks."""
+"""Walks a network's tree of Gluon blocks, and finds the blocks that hold a given block."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from .._graph import records
 from .._runtime import checks, instances
 from . import splicing
 
-# Every Gluon block of the process. Gluon keeps no link from a block to its parents.
+# This holds every Gluon block of the process. Gluon keeps no link from a block to its parents, so
+# we find the parents by searching here.
 register = instances.Register()
 
 
@@ -19,7 +20,10 @@ def _is_whole(block: Any) -> bool:
 
 
 def children_of(block: Any) -> list[tuple[str, Any]]:
-    """With the layers that are spliced onto the block, which MXNet does not count as children."""
+    """Returns a block's children with their keys, followed by the layers spliced onto the block.
+
+    MXNet does not count a spliced layer as a child. See splicing.py.
+    """
     spliced = [(splice.key, splice.layer) for splice in splicing.splices_of(block)]
     # A pickle that is still being read, or that has failed, can leave a child without attributes.
     return [(key, each) for key, each in (*block._children.items(), *spliced) if _is_whole(each)]
@@ -30,7 +34,7 @@ def path_of(parent: str, key: str) -> str:
 
 
 def walk(net: Any) -> Iterator[tuple[str, Any]]:
-    """Each block once, parents first, with its path as ``save_parameters`` spells it."""
+    """Yields each block once, parents first, with its path as ``save_parameters`` spells it."""
     checks.instance("net", net, mx.gluon.Block, "a gluon.Block")
     seen, pending = set(), [("", net)]
     while pending:
@@ -46,7 +50,7 @@ def paths_in(net: Any) -> instances.ByIdentity[str]:
 
 
 def own_records(block: Any) -> list[records.Record]:
-    """A layer's record, or those in the graph of a SymbolBlock."""
+    """Returns the record of a layer, or the records in a SymbolBlock's graph, or else nothing."""
     if isinstance(block, mx.gluon.SymbolBlock) and vars(block).get("_cached_graph"):
         return records.followed_by(block._cached_graph[1])
     record = vars(block).get("_record")
@@ -59,7 +63,10 @@ def all_blocks() -> list[Any]:
 
 
 def with_graphs_of(net: Any) -> list[Any]:
-    """The blocks that have cached a graph with a part of `net` in it, also those that hold it."""
+    """Returns the blocks whose cached graph may contain a part of `net`.
+
+    These can be blocks inside `net`, or blocks outside it that hold `net` or a part of it.
+    """
     own = {id(block): block for _, block in walk(net)}
     known = {**{id(block): block for block in all_blocks()}, **own}
     cached = [block for block in known.values() if vars(block).get("_cached_graph")]
@@ -68,6 +75,8 @@ def with_graphs_of(net: Any) -> list[Any]:
 
 def forget_graphs(net: Any) -> None:
     for block in with_graphs_of(net):
-        # MXNet clears the graph first. Ctrl-C could then leave an operator that no change finds.
+        # `_clear_cached_op` clears the graph before the operator. Ctrl-C between the two would
+        # leave a stale operator, which `with_graphs_of` could never find. So we clear the operator
+        # first.
         block._cached_op = None
         block._clear_cached_op()

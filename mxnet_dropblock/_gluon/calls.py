@@ -1,4 +1,4 @@
-"""What threads and schedules need done around each call of a layer or of a graph."""
+"""The work that threads and schedules need before and after each call of a layer or a graph."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from . import trainers
 def announce(
     followed: list[Record], ctx: Any, is_training: bool, is_recorded: bool
 ) -> set[Schedule]:
-    """Tells the schedules of these layers of a call. Returns those that act in it.
+    """Tells the schedules of the `followed` records that their layers are about to be called.
 
-    A ramp may move here, so the layers' rates are known only afterwards.
+    Returns the schedules that act in this call. A ramp may move when it is told, so the layers'
+    rates are known only after this returns.
     """
     threads.enter(ctx)
     schedules = {record.settings.schedule for record in followed} - {None}
@@ -26,7 +27,8 @@ def announce(
         for schedule in schedules:
             schedule.note_prediction()
         schedules &= {each.settings.schedule for each in followed if each.settings.mode == "always"}
-    # A Function's backward belongs to a step that may have been counted already.
+    # A call on one of MXNet's own threads, as in the backward pass of an autograd.Function, is not
+    # announced. It belongs to a step that may have been counted already.
     if not schedules or threads.is_callback():
         return set()
     trainers.find_for([each for each in schedules if isinstance(each, Ramp)], is_training)
@@ -38,9 +40,10 @@ def announce(
 def run_graph(
     call: Callable[[], Any], schedules: set[Schedule], data: Callable[[], list[Any]]
 ) -> Any:
-    """Returns ``call()``, which runs a graph whose layers' data is computed from ``data()``.
+    """Runs a graph by calling `call`, and returns its outputs.
 
-    On the portable path, this orders the call among the changes of the announced `schedules`.
+    On the portable path, this also keeps the call in order with the changes of the `schedules` that
+    `announce` returned. For that, ``data()`` gives the arrays that the layers' data comes from.
     """
     if not (WHY_PORTABLE and schedules):
         return call()

@@ -1,4 +1,4 @@
-"""Makes a change to a net either whole or undone."""
+"""Makes sure that a change to a net is either completed or undone."""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
-"""Keeps added layers in a net whose blocks are replaced afterwards, as for SyncBatchNorm.
+"""Keeps added layers in a net whose blocks are replaced later, as in a switch to SyncBatchNorm.
 
-A layer is spliced onto a Gluon block, its host, and would leave the net with it.
+An added layer is spliced onto a Gluon block, which is called its *host*. If the host is replaced,
+the layer would leave the net with it. So a net remembers its hosts, and `restore_layers` moves each
+such layer to the block that has taken its host's place.
 """
 
 from __future__ import annotations
@@ -14,14 +16,22 @@ _KEY = "_dropblock_hosts"
 
 
 class _Hosts:
-    """Not a bare list, which Gluon would search for blocks that are not registered."""
+    """The splices of a net's added layers, each with the path of its host.
+
+    The list is wrapped in a class, because Gluon searches a block's bare lists for blocks that are
+    not registered as children.
+    """
 
     def __init__(self) -> None:
-        self.splices: list[tuple[str, splicing.Splice]] = []  # with each host's path
+        self.splices: list[tuple[str, splicing.Splice]] = []
 
 
 def remember(net: Any, layers: list[Any]) -> None:
-    """The earlier record stays unchanged, so that an interrupted call can put it back."""
+    """Notes in `net` the hosts of these newly added layers.
+
+    This makes a new `_Hosts` and leaves the earlier one unchanged, so that an interrupted
+    `add_dropblock` can put the earlier one back.
+    """
     added, hosts = set(layers), _Hosts()
     hosts.splices += vars(net).get(_KEY, hosts).splices
     for path, block in blocks.walk(net):
@@ -44,7 +54,11 @@ def _block_at(net: Any, path: str) -> Any:
 
 
 def _can_move(splice: splicing.Splice, successor: Any) -> bool:
-    """Only from one plain block to another. A larger one may compute something else."""
+    """Whether a layer can move from its replaced host to `successor`.
+
+    Neither block may have children, since a larger block may compute something else. The layer must
+    be the host's only one and run behind it, and the successor must have no layer yet.
+    """
     is_free = successor is not None and not splicing.has_layer(successor)
     is_plain = is_free and not (successor._children or splice.block._children)
     return (
@@ -55,7 +69,7 @@ def _can_move(splice: splicing.Splice, successor: Any) -> bool:
 
 
 def restore_layers(net: Any) -> None:
-    """Move the layer of each replaced block to its successor, or warn that it is gone."""
+    """Moves the layer of each replaced host to the new block, or warns that the layer is lost."""
     hosts = vars(net).get(_KEY)
     if not hosts or all(_block_at(net, path) is each.block for path, each in hosts.splices):
         return
@@ -64,7 +78,7 @@ def restore_layers(net: Any) -> None:
     for path, first in hosts.splices:
         splice = next((s for s in splicing.splices_of(first.block) if s.layer is first.layer), None)
         if not splice:
-            continue  # it was removed
+            continue  # The layer has been removed.
         if splice.block in paths:
             kept.append((paths[splice.block], splice))
         elif _can_move(splice, _block_at(net, path)):

@@ -1,7 +1,8 @@
-"""Spares an eager call the operator when its layer drops nothing.
+"""Skips the operator in an eager call of a layer that would drop nothing.
 
-The operator also checks its input, and notes the map for `describe_dropblock`. So a call is left
-out only if the operator has accepted an input like it in the layer's call before.
+Besides dropping, the operator checks its input, and notes the input's shape for
+`describe_dropblock`. So a call is skipped only if its input is like the last one that the operator
+accepted for this layer.
 """
 
 from __future__ import annotations
@@ -17,14 +18,18 @@ _DENSE = mx.nd.NDArray, mx.np.ndarray
 
 
 def describe_input(record: Record, x: Any) -> Any:
-    """Returns what must stay the same. A seeded layer numbers each context that it meets."""
+    """Returns the properties of an input that must stay the same for a call to be skipped.
+
+    For a seeded layer they include the context, because such a layer gives a number to each context
+    that it runs on.
+    """
     return x.shape[1:], record.is_sequence and x.ctx
 
 
 def skips_call(record: Record, x: Any) -> bool:
     """Whether the layer can return `x` unchanged. If so, this tells its schedule of the call."""
     is_training, settings = mx.autograd.is_training(), record.settings
-    # A ramp may move when it hears of a call, so only the full call knows its rate.
+    # A ramp may move when it is told of a call. So its rate is not known yet, and we cannot skip.
     may_rise = settings.ramp and (is_training or settings.mode == "always")
     if may_rise or record.drops(is_training) or type(x) not in _DENSE:
         return False

@@ -21,7 +21,7 @@ _FIXED = ("axes", "layout", "normalize", "calibrate", "seed", "edges", "block_fr
 
 
 def _fixed(name: str) -> Any:
-    """The property for an argument that cannot change."""
+    """Returns a read-only property for an argument that cannot change once a layer is made."""
 
     def read(layer: DropBlock) -> Any:
         return layer._record.options.get(name, DROPBLOCK.value({}, name))
@@ -35,7 +35,7 @@ def _fixed(name: str) -> Any:
 
 
 def schedule_for(ramp: Any, schedule: Any, count: int | None) -> Schedule | None:
-    """What a layer holds that is given these arguments."""
+    """Checks these arguments of a layer, and returns the schedule that they give it, if any."""
     checks.alone("ramp", ramp, schedule=schedule)
     if schedule is not None:
         checks.instance("schedule", schedule, Schedule, "a Schedule")
@@ -45,59 +45,70 @@ def schedule_for(ramp: Any, schedule: Any, count: int | None) -> Schedule | None
 
 
 def _ramp_of(schedule: Schedule | None, ramp: Any) -> int | None:
-    """A ramp of 0 has no schedule."""
+    """Returns the value for a layer's `ramp`. With ``ramp=0``, that is 0 and there is no Ramp."""
     return schedule.steps if isinstance(schedule, Ramp) else None if ramp is None else 0
 
 
 class DropBlock(mx.gluon.HybridBlock):
     """Zeroes random contiguous regions of each feature map, and scales up the rest.
 
-    From Ghiasi, Lin and Le, "DropBlock: A regularization method for convolutional networks",
-    NeurIPS 2018. The layer has no parameters, and is never told a shape.
+    The method is from Ghiasi, Lin and Le, "DropBlock: A regularization method for convolutional
+    networks", NeurIPS 2018. The layer has no parameters, and you need not tell it a shape.
 
-    `p`, `keep_prob`, `block_size`, `mode`, `ramp` and `schedule` can be assigned. That takes effect
-    at the next call, also inside a hybridized network, a ``SymbolBlock``, a Module or an executor.
+    You can assign `p`, `keep_prob`, `block_size`, `mode`, `ramp` and `schedule` at any time. The
+    new value takes effect at the next call, even inside a hybridized network, a ``SymbolBlock``, a
+    Module or an executor.
 
     Parameters
     ----------
     p : float, default 0.1
-        The expected fraction of cells dropped, 0 to 1.
+        The expected fraction of cells that are dropped, from 0 to 1.
     block_size : int or tuple of int, default 7
-        The size of a block, or one size per spatial axis. Clipped to the map.
+        The size of a block, or one size per spatial axis. A block that is larger than the feature
+        map is clipped to the map.
     mode : {'training', 'always'}, default 'training'
         Whether to drop only in training mode, or always.
     keep_prob : float, optional
-        ``1 - p``. Give at most one of the two.
+        The expected fraction of cells that are kept, which is ``1 - p``. Give `p` or `keep_prob`,
+        but not both.
     axes : tuple of int, default ()
-        Axes of the input along which one mask is shared.
+        The axes of the input along which one mask is shared.
     layout : {'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'}, optional
         The order of the input's axes. By default channels come first.
     normalize : {'batch', 'sample', 'expected', 'none'}, default 'batch'
-        Scale by cells / kept cells of the tensor or of each sample, by ``1 / (1 - p)``, or not.
+        How the kept cells are scaled up. 'batch' multiplies them by the number of all cells over
+        the number of kept cells, counted in the whole tensor. 'sample' counts in each sample
+        separately. 'expected' multiplies by ``1 / (1 - p)``, and 'none' does not scale.
     calibrate : bool, default True
-        False takes the paper's formula, which ignores overlap and drops less than `p`.
+        Whether to allow for the overlap of blocks, so that the expected fraction dropped is `p`.
+        False uses the paper's formula, which ignores overlap and so drops less than `p`.
     seed : int, optional
-        0 to 2**64 - 1. Each call that drops then takes the next mask of a sequence that the seed
-        fixes, so give each layer its own. Without it, ``mx.random.seed`` governs.
+        A number from 0 to 2**64 - 1 that fixes a sequence of masks. Each call that drops takes the
+        next mask of the sequence, so give each layer a different seed. Without a seed, the masks
+        depend on ``mx.random.seed``.
     ramp : int, optional
-        The rate rises evenly from 0 to `p` over this many steps of whatever trains the net. The
-        layer's `schedule` is then a `LinearSchedule` that steps itself. 0 is a constant rate.
+        The rate rises evenly from 0 to `p` over this many steps of the Trainer or Module that
+        trains the net. The layer's `schedule` is then a `LinearSchedule` that steps itself. With
+        ``ramp=0`` the rate is constant.
     schedule : Schedule, optional
-        In place of `ramp`: sets the share of `p` that is dropped. Many layers may hold one.
+        A schedule that sets what share of `p` is dropped as training goes on. Give it in place of
+        `ramp`. Many layers can use the same schedule.
     edges : {'inside', 'centered', 'uniform'}, default 'inside'
-        Whether a block lies wholly in the map, has its centre in it, or only has to touch it.
+        Where blocks may fall. With 'inside' a block lies wholly in the feature map, with 'centered'
+        its centre lies in the map, and with 'uniform' it only has to overlap the map.
     block_fraction : float or tuple of float, optional
-        In place of `block_size`: the block's share of the map, or one share per spatial axis.
+        The size of a block as a fraction of the feature map's size, or one fraction per spatial
+        axis. Give it in place of `block_size`.
     count : int, optional
-        In place of `p`: exactly this many blocks on each plane. It excludes a ramp, a schedule and
-        ``normalize='expected'``.
+        The exact number of blocks to drop from each channel of each sample. Give it in place of
+        `p`. It cannot be combined with a ramp, a schedule or ``normalize='expected'``.
 
 
     Inputs:
-        - **data**: float16, float32 or float64, of 3, 4 or 5 dimensions.
+        - **data**: a tensor of float16, float32 or float64, with 3, 4 or 5 dimensions.
 
     Outputs:
-        - **out**: of the same shape and type as `data`.
+        - **out**: a tensor of the same shape and type as `data`.
     """
 
     def __init__(
@@ -151,7 +162,7 @@ class DropBlock(mx.gluon.HybridBlock):
         self._record.is_assigned = True
 
     def _assign_argument(self, name: str, value: Any) -> None:
-        """The operator judges the value, together with the layer's other arguments."""
+        """Assigns an argument, after the operator has checked it with the other arguments."""
         if name == "block_size" and self.block_fraction:
             raise checks.refusal(
                 name, f"left unset in a layer with block_fraction={self.block_fraction}", value
@@ -165,7 +176,10 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def p(self) -> float | None:
-        """The expected fraction of cells dropped, once the rate has risen. None with `count`."""
+        """The expected fraction of cells dropped, once any ramp or schedule has fully risen.
+
+        It is None in a layer that has a `count`.
+        """
         return None if self._record.is_counted else self._record.settings.p
 
     @p.setter
@@ -176,7 +190,7 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def keep_prob(self) -> float | None:
-        """``1 - p``."""
+        """The expected fraction of cells kept, ``1 - p``, or None in a layer with a `count`."""
         return None if self.p is None else 1 - self.p
 
     @keep_prob.setter
@@ -186,7 +200,10 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def block_size(self) -> int | Sequence[int] | None:
-        """The size of a block, or one size per spatial axis. None with `block_fraction`."""
+        """The size of a block, or one size per spatial axis.
+
+        It is None in a layer that has a `block_fraction`.
+        """
         return self._record.settings.block_size
 
     @block_size.setter
@@ -195,7 +212,7 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def mode(self) -> str:
-        """'training' or 'always'."""
+        """When the layer drops: 'training' means only in training, and 'always' in any mode."""
         return self._record.settings.mode
 
     @mode.setter
@@ -204,7 +221,7 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def schedule(self) -> Schedule | None:
-        """The schedule that the layer holds, also that of a ramp, or None."""
+        """The layer's schedule, or None. With a ramp, this is the schedule that runs the ramp."""
         schedule: Schedule | None = self._record.settings.schedule
         if isinstance(schedule, Ramp):
             trainers.find_for([schedule], is_training=False)
@@ -218,7 +235,7 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def ramp(self) -> int | None:
-        """The number of steps over which the rate rises, or None."""
+        """The number of steps over which the rate rises, or None if the layer has no ramp."""
         return self._record.settings.ramp
 
     @ramp.setter
@@ -231,7 +248,8 @@ class DropBlock(mx.gluon.HybridBlock):
         self._replace_schedule(new, value)
 
     def _replace_schedule(self, schedule: Schedule | None, ramp: int | None) -> None:
-        # A layer that was written part of the way up a schedule drops the rate that it had then.
+        # If a graph was written part of the way up a schedule, its loaded layer has the rate of
+        # that moment as its p. A new schedule or ramp should rise to the full p again.
         scheduled_p = self._record.settings.scheduled_p
         if scheduled_p is not None and (schedule or ramp is not None):
             self.p = scheduled_p
@@ -240,7 +258,10 @@ class DropBlock(mx.gluon.HybridBlock):
 
     @property
     def rate(self) -> float | None:
-        """The fraction that the next call drops: `p` times the schedule's share."""
+        """The fraction that the next call drops, which is `p` times the schedule's share.
+
+        It is None in a layer that has a `count`.
+        """
         p, schedule = self.p, self.schedule
         is_sampling = (
             self.mode == "always" and isinstance(schedule, Ramp) and schedule.is_progress_unknown
@@ -276,7 +297,7 @@ class DropBlock(mx.gluon.HybridBlock):
         return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        inherited = getattr(super(), "__setstate__", None)  # a mixin's, or a migration's
+        inherited = getattr(super(), "__setstate__", None)  # A mixin or _migration may add one.
         inherited(state) if inherited else self.__dict__.update(state)
         self._hold(self._record)
 
@@ -301,7 +322,7 @@ def record_of(layer: DropBlock) -> records.Record:
 
 
 def layer_of(record: records.Record) -> DropBlock:
-    """Returns the record's layer. It makes the layer anew if only a graph still has the record."""
+    """Returns a record's layer, and makes the layer anew if only a graph still has the record."""
     with threads.lock:
         layer: DropBlock | None = record.layer()
         if layer is None:

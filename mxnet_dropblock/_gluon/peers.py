@@ -1,4 +1,4 @@
-"""Finds the DropBlock layers of GluonCV and of ``resnest``, and turns them into ours."""
+"""Finds the DropBlock layers of our *peers*, GluonCV and ``resnest``, and turns them into ours."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from typing import Any
 from . import blocks
 from .layer import DropBlock
 
-# By the name of our class for each, which pickles hold.
+# The module of each peer's layer, by the name of our class for that peer. Pickles hold these names.
 _MODULES = {"FromGluonCV": "gluoncv.nn.dropblock", "FromResNeSt": "resnest.gluon.dropblock"}
 
 
 @functools.lru_cache
 def __getattr__(name: str) -> Any:
-    """A class of ours that is also the peer's, since its scheduler passes over any other.
+    """Returns a class that derives from both our DropBlock and the peer's DropBlock.
 
-    It is made on demand, as neither package need be installed.
+    The peer's scheduler ignores any layer that is not an instance of the peer's class. The class is
+    made on demand, because neither peer has to be installed.
     """
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -37,7 +38,11 @@ def layers_in(net: Any) -> list[Any]:
 
 
 def convert(theirs: Any, ours: DropBlock) -> None:
-    """The object stays, so it makes no difference how its parent holds it."""
+    """Turns a peer's layer into `ours` in place, by changing its class and its attributes.
+
+    The object stays the same, so it does not matter how its parent refers to it.
+    """
     theirs.__class__, theirs.__dict__ = __getattr__(_class_name_for(theirs)), vars(ours)
     theirs._hold(ours._record)
-    theirs._scope._block = theirs  # or a copy would meet two objects with one __dict__
+    # If the scope still led to `ours`, copying the net would meet two objects with one __dict__.
+    theirs._scope._block = theirs

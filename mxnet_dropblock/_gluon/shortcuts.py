@@ -1,4 +1,8 @@
-"""Two ways to put a layer on a shortcut that no block computes, such as the x of ``x + f(x)``."""
+"""Two ways to put a layer on a shortcut that no block computes, such as the x of ``x + f(x)``.
+
+A residual *unit* is the block that computes such a sum, and ``f(x)`` is its *branch*. The layer
+must drop from the shortcut alone, and leave the input of the branch as it is.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ KEY = "shortcut_dropblock"
 
 
 class _Undropped:
-    """Stands in for a block of the branch, and gives it the unit's input as it came."""
+    """Stands in for a block that begins the branch, and hands it the unit's undropped input."""
 
     def __init__(self, block: Any, dropped: Any, original: Any) -> None:
         self._block, self._dropped, self._input = block, dropped, original
@@ -26,7 +30,11 @@ class _Undropped:
 
 
 class OnInput(Splice):
-    """Runs a unit on its dropped input. `readers` names the children that begin its branch."""
+    """Drops from a unit's input, and runs the unit's own code on the result.
+
+    `readers` names the children that begin the unit's branch. They get the undropped input, so only
+    the shortcut is affected. `position` tells which of the unit's inputs is the shortcut.
+    """
 
     key = KEY
 
@@ -49,13 +57,14 @@ class OnInput(Splice):
             name: _Undropped(vars(unit)[name], dropped, args[at]) for name in self._readers
         }
         args = (*args[:at], dropped, *args[at + 1 :])
-        if self._hidden[self._method]:  # code that a tool has assigned runs only on the unit itself
+        if self._hidden[self._method]:
+            # Another library has bound this method to the unit itself, so it cannot run on a copy.
             vars(unit).update(stand_ins)
             try:
                 return self._hidden[self._method](*args, **kwargs)
             finally:
                 vars(unit).update({name: each._block for name, each in stand_ins.items()})
-        # A twin, since other threads may be running the unit itself.
+        # The stand-ins go into a shallow copy, since other threads may be running the unit itself.
         twin: Any = object.__new__(type(unit))
         before = {**vars(unit), **stand_ins}
         vars(twin).update(before)
@@ -65,12 +74,16 @@ class OnInput(Splice):
 
 
 class OnAddend(Splice):
-    """Drops whatever the output of a branch's last block is next added to, with ``+``."""
+    """Sits on the last block of a branch, and drops from what that block's output is added to.
+
+    The output gets a temporary subclass, whose ``+`` runs the layer on the other operand.
+    """
 
     key = KEY
 
     def _replacements(self) -> dict[str, Any]:
-        return {"forward": self._run}  # the addition lies outside any cached graph of this block
+        # We replace `forward`, because the addition lies outside any cached graph of this block.
+        return {"forward": self._run}
 
     def _run(self, *args: Any) -> Any:
         branch = self._original("forward")(*args)
@@ -86,7 +99,7 @@ class OnAddend(Splice):
                 other = self.layer(other)
             return other + own if is_reflected else own + other
 
-        # Python asks an operand of a subclass first, on whichever side it stands.
+        # Python tries the method of a subclass first, on whichever side of the + its operand is.
         methods = {"__slots__": (), "__add__": add, "__radd__": lambda a, b: add(a, b, True)}
         branch.__class__ = type(kind.__name__, (kind,), methods)
         return branch

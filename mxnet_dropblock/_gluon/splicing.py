@@ -1,8 +1,9 @@
-"""Joins a layer to a block, whose class, children and checkpoint keys stay as they are.
+"""Makes a Gluon block run a layer, without changing its class, children or checkpoint keys.
 
-Hooks cannot change a block's output, and a wrapper would be missed by a parent that keeps its own
-reference. So methods are bound to the instance, where they hide those of its class. Other tools
-bind methods so too, and `reclaim` then puts the layer behind theirs.
+A hook cannot change a block's output, and a wrapper block would be missed by a parent that keeps
+its own reference to the block. So a *splice* binds methods to the block's instance, where they hide
+the methods of its class. Other libraries may bind methods in the same way. `reclaim` then splices
+the layer on again, so that it runs after their code.
 """
 
 from __future__ import annotations
@@ -15,32 +16,39 @@ from mxnet.gluon import Block, HybridBlock
 
 from . import idling
 
-KEY = "dropblock"  # the layer's attribute, and the last part of its path
+KEY = "dropblock"  # The block's attribute that holds the layer, and the end of the layer's path.
 _SPLICE = "_dropblock_splice"
-TRACED = "_dropblock_traced_code"  # while a block is traced: its methods, made fit for symbols
+# While a block is traced, this attribute holds versions of its methods that can run on symbols.
+TRACED = "_dropblock_traced_code"
 
 
 def own_code(block: Any, name: str) -> Any:
-    """The function that the block's class has under that name, with no layer spliced on."""
+    """Returns the method `name` of the block's class, as a function that runs no spliced layer."""
     return vars(block).get(TRACED, {}).get(name) or getattr(type(block), name)
 
 
 def forward_method(block: Any) -> str:
-    """The name of the method that holds the block's own code."""
+    """Returns the name of the method with the block's own code: `forward` or `hybrid_forward`."""
     return "hybrid_forward" if type(block).forward is HybridBlock.forward else "forward"
 
 
 def innermost_method(block: Any) -> str:
-    """A block that has both runs `hybrid_forward` from `forward`, perhaps as a cached graph."""
+    """Returns the name of the method that holds the block's computation.
+
+    That is `hybrid_forward` whenever the block's class defines it. A class that also defines
+    `forward` runs `hybrid_forward` from there, perhaps as a cached graph.
+    """
     code = getattr(type(block), "hybrid_forward", HybridBlock.hybrid_forward)
     return forward_method(block) if code is HybridBlock.hybrid_forward else "hybrid_forward"
 
 
 class Splice:
-    """Puts `layer` behind `block`. A block can have several, each with another `key`."""
+    """Runs `layer` on the output of `block`. A block can have one splice for each `key`."""
 
     key = KEY
-    is_undone = False  # a tool's code may still call its methods, which then only pass through
+    # Another library's code may still call the methods of an undone splice. They then run the
+    # block's code without the layer.
+    is_undone = False
 
     def __init__(self, block: Any, layer: Any) -> None:
         self.block, self.layer = block, layer
@@ -52,12 +60,15 @@ class Splice:
         if not hasattr(block, self.key):
             bound[self.key] = self.layer
         if type(block).__repr__ is not Block.__repr__ or self.key not in bound:
-            bound["__repr__"] = self._show  # a parent prints its children through this
+            bound["__repr__"] = self._show  # A parent calls this attribute to print its child.
         self._hidden = {name: vars(block).get(name) for name in bound}
         vars(block).update(bound)
 
     def undo(self) -> None:
-        """The block's later splices must be undone first. What a tool has assigned stays."""
+        """Takes the splice off its block. The block's later splices must be undone first.
+
+        A method that another library has assigned in the meantime stays.
+        """
         attributes, own = vars(self.block), self._replacements()
         for name, hidden in self._hidden.items():
             if name not in own or attributes.get(name) == own[name]:
@@ -67,13 +78,17 @@ class Splice:
         self.is_undone = True
 
     def redo(self) -> None:
-        """Once it is undone, a twin of it can go over whatever code the block has by then."""
+        """Binds a copy of this undone splice over the methods that the block has by then."""
         twin = copy.copy(self)
         twin.is_undone = False
         twin._bind()
 
     def _choose_method(self) -> str:
-        """An assigned `forward` need not call `hybrid_forward`."""
+        """Returns the name of the method to replace.
+
+        If another library has assigned `forward`, we replace that, since it might never call
+        `hybrid_forward`.
+        """
         return "forward" if _is_assigned(self.block, "forward") else forward_method(self.block)
 
     def _replacements(self) -> dict[str, Any]:
@@ -86,7 +101,8 @@ class Splice:
         x = self._original(self._method)(*args, **kwargs)
         if self.is_undone:
             return x
-        if isinstance(x, mx.sym.Symbol):  # the block may only be inferring its shapes
+        if isinstance(x, mx.sym.Symbol):
+            # This runs none of the layer's hooks, since the block may only be inferring its shapes.
             return self.layer.forward(x)
         if idling.skips_layer(self.layer, x):
             return x
@@ -95,7 +111,10 @@ class Splice:
         return self.layer(x)
 
     def _run_with_late_hooks(self, x: Any) -> Any:
-        """The layer's hooks run after the block's, as `summary` lists blocks in their order."""
+        """Runs the layer, but delays its forward hooks until the block's hooks have run.
+
+        The layer follows the block, and Gluon's `summary` should list the two in that order.
+        """
         block, layer, own_hooks = self.block, self.layer, self.block._forward_hooks
         for hook in layer._forward_pre_hooks.values():
             hook(layer, (x,))
@@ -122,14 +141,17 @@ class Splice:
 
 
 class InGraph(Splice):
-    """Only names the layer behind a SymbolBlock. It runs in that block's graph."""
+    """Names a layer that is behind a SymbolBlock, but does not run it.
+
+    The layer's node is in the SymbolBlock's graph, so no method has to be replaced.
+    """
 
     def _replacements(self) -> dict[str, Any]:
         return {}
 
 
 def splices_of(block: Any) -> list[Splice]:
-    """The earliest first."""
+    """Returns a block's splices, the earliest first."""
     found, splice = [], vars(block).get(_SPLICE)
     while splice:
         found.append(splice)
@@ -142,13 +164,13 @@ def has_layer(block: Any) -> bool:
 
 
 def _is_assigned(block: Any, name: str) -> bool:
-    """Whether a tool has bound code of its own to the instance."""
+    """Whether another library has bound a method of its own to the block's instance."""
     method = vars(block).get(name)
     return method is not None and not isinstance(getattr(method, "__self__", None), Splice)
 
 
 def reclaim(block: Any) -> None:
-    """Splice the layers on again, over the code that the block has now."""
+    """Splices a block's layers on again, over a method that has just been assigned to the block."""
     splices = splices_of(block)
     for splice in reversed(splices):
         splice.undo()

@@ -1,4 +1,7 @@
-"""A SymbolBlock makes a parameter of each input of its graph, and so of a layer's rate too."""
+"""Handles the layers in a SymbolBlock that read their rate from an input of the graph.
+
+A SymbolBlock makes a parameter of each input that is not data, and so it makes one of the rate.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ def keep_initial_rates(block: Any, graph: Graph) -> None:
 
 
 def read_rates(block: Any) -> None:
-    """Let the layers of a SymbolBlock show the rates that its parameters hold."""
+    """Sets the `p` of each layer with a rate input to what the SymbolBlock's parameters hold."""
     for node in Graph.of(block._cached_graph[1]).dropblock_nodes():
         record = node.record
         if record and following.reads_rate_input(node, record):

@@ -1,4 +1,4 @@
-"""Runs a block on symbols, to learn its graph, and leaves it as it was."""
+"""Traces a block, which means running it on symbols to learn its graph, without changing it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _FOR_SYMBOLS = {"nd": mx.sym, "ndarray": mx.sym, "np": mx.sym.np, "npx": mx.sym.
 
 
 def _symbolic_forward(kind: Any) -> Any:
-    """A copy of a class's `forward` that finds ``mx.sym`` wherever its module has ``mx.nd``."""
+    """Returns a copy of a class's `forward` that uses ``mx.sym`` in place of ``mx.nd``.
+
+    Returns None if the method is MXNet's own, or is not a plain Python function.
+    """
     forward = kind.forward
     if not isinstance(forward, types.FunctionType) or forward.__module__.startswith("mxnet."):
         return None
@@ -37,10 +40,14 @@ def _symbolic_forward(kind: Any) -> Any:
 
 
 def _any_normalization(block: Any, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """One that needs arrays, as GluonCV's GroupNorm does, still keeps its map as it is."""
+    """Runs a normalization block on symbols, or uses an L2Normalization if that fails.
+
+    Some such blocks need arrays, as GluonCV's GroupNorm does. For analysis it matters only that a
+    normalization keeps the shape of its feature map.
+    """
     try:
         return type(block).hybrid_forward(block, F, x, *args, **kwargs)
-    except Exception:  # each fails on symbols in its own way
+    except Exception:  # Each block fails on symbols in its own way.
         return F.L2Normalization(x)
 
 
@@ -54,16 +61,19 @@ def _code_for_symbols(block: Any, is_rough: bool) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def leaving_no_mark(net: Any, is_rough: bool = False) -> Iterator[None]:
-    """A trace must run no hook, use up no name or random number, and fix no attribute or shape.
+    """Lets the body trace `net`, and then undoes the side effects of the trace.
 
-    A rough one is for analysis only, and may have stand-ins for code that needs arrays.
+    A trace must not run a hook, use up a name or a random number, or leave an attribute or a shape
+    set. With `is_rough`, the graph is for analysis only, so a block that needs arrays may be
+    replaced with a similar operator.
     """
     saved = [(block, Snapshot(block), block._scope._counter) for _, block in blocks.walk(net)]
     variables = {each: each._var for block, *_ in saved for each in block.params.values()}
     generators = random.getstate(), np.random.get_state()
     try:
         for block, _, counter in saved:
-            # A forward pass may add to these, as Faster R-CNN's does to its children.
+            # The trace gets copies of the block's lists, sets and dictionaries, because a forward
+            # pass may add to them. Faster R-CNN's forward pass adds children, for example.
             vars(block).update({k: v.copy() for k, v in vars(block).items() if type(v) in _MUTABLE})
             block._scope._counter = dict(counter)
             for hooks in ("_forward_pre_hooks", "_forward_hooks"):
@@ -97,7 +107,10 @@ def _count_inputs(block: Any, with_optional: bool) -> int:
 
 
 def _flatten_format(nested: Any) -> list[int]:
-    """Gluon describes a block's arguments by nested lists, with -1 for each that is None."""
+    """Flattens the nested lists in which Gluon describes a block's arguments.
+
+    An entry of -1 stands for an argument that is None.
+    """
     return [nested] if isinstance(nested, int) else [f for n in nested for f in _flatten_format(n)]
 
 
@@ -110,7 +123,10 @@ def _of_right_kind(symbols: Iterator[Any]) -> Iterator[Any]:
 
 
 def arguments_as_before(block: Any, inputs: list[Any] | None = None) -> list[Any]:
-    """Nested as those of the block's last cached graph were. By default, new variables."""
+    """Returns `inputs`, nested as the arguments of the block's last cached graph were.
+
+    Without `inputs`, this makes new variables.
+    """
     given = _of_right_kind(iter(inputs) if inputs else _variables())
     flat = [None if each == -1 else next(given) for each in _flatten_format(block._in_format)]
     return list(_regroup(flat, block._in_format))
@@ -122,7 +138,11 @@ def arguments_by_signature(block: Any, with_optional: bool = False) -> list[Any]
 
 
 def trace(block: Any, inputs: list[Any] | None = None) -> Any:
-    """A HybridBlock's graph, made afresh. `inputs` are the variables of its cached graph."""
+    """Traces a HybridBlock afresh, and returns its symbol.
+
+    `inputs` are the variables of the block's cached graph. Without them, the block gets a new
+    variable for each argument that it requires.
+    """
     arguments = arguments_as_before(block, inputs) if inputs else arguments_by_signature(block)
     with leaving_no_mark(block), block.name_scope():
         parameters = {name: each.var() for name, each in block._reg_params.items()}

@@ -1,7 +1,10 @@
-"""Finds what trains each layer's net, for a ramp's steps and a seeded layer's contexts.
+"""Finds the Trainer or Module that trains each layer's net.
 
-A layer has no parameters, and Gluon keeps no link from a block to its parent. So this module
-looks through all Gluon blocks when a Trainer is made, and before a ramp is first used.
+A ramp needs it in order to count steps, and a seeded layer needs its list of contexts. Each Trainer
+or Module is represented by its *clock* (_rates/clocks.py), which reports its steps.
+
+A layer has no parameters, and Gluon keeps no link from a block to its parent. So this module looks
+through all Gluon blocks when a Trainer is made, and before a ramp is first used.
 """
 
 from __future__ import annotations
@@ -31,7 +34,10 @@ def _needs_trainer(record: Record) -> bool:
 
 
 def _parameters_by_clock(nets: Iterable[Any]) -> dict[clocks.Clock, list[Any]]:
-    """Returns those of each Trainer. A copied one has no clock yet, but its parameters know it."""
+    """Returns the parameters of each Trainer, by the Trainer's clock.
+
+    A copied Trainer has no clock yet, so this also finds Trainers through the nets' parameters.
+    """
     found = [each._trainer for net in nets for each in list(net.params.values())]
     owners = {id(each): each for each in (*found, *clocks.owners())}.values()
     # A Trainer without this attribute is still being made, or its constructor has failed.
@@ -40,21 +46,22 @@ def _parameters_by_clock(nets: Iterable[Any]) -> dict[clocks.Clock, list[Any]]:
 
 
 def _search(others: Mapping[Any, Iterable[Any]] = {}) -> dict[Record, dict[Any, int]]:
-    """Returns the clocks of each layer's Trainers, each with its distance from the layer.
+    """Returns, for each layer that needs a Trainer, its Trainers' clocks and their distances.
 
-    That is the number of Gluon blocks from the layer up to the Trainer's parameters. `others` are
-    holders of parameters, to look for in place of the Trainers.
+    A distance is the number of levels from the layer up to the nearest Gluon block that also
+    contains one of the Trainer's parameters. If `others` is given, its keys take the place of the
+    clocks, and its values take the place of the Trainers' parameters.
     """
     nets = {id(each): each for each in blocks.all_blocks()}
     holders = others or _parameters_by_clock(nets.values())
-    trainers: dict[int, set[Any]] = {}  # by parameter
+    trainers: dict[int, set[Any]] = {}  # The holders of each parameter, by the parameter's id.
     for holder, parameters in holders.items():
         for parameter in parameters:
             trainers.setdefault(id(parameter), set()).add(holder)
     found: dict[Record, dict[Any, int]] = {}
 
     def visit(block: Any) -> tuple[dict[Record, int], set[Any]]:
-        """The block's layers, each with its depth, and the Trainers of its parameters."""
+        """Returns the layers in a block, with their depths, and the holders of its parameters."""
         layers = dict.fromkeys(filter(_needs_trainer, blocks.own_records(block)), 0)
         inside = {t for each in list(block.params.values()) for t in trainers.get(id(each), ())}
         for _, child in blocks.children_of(block):
@@ -75,7 +82,9 @@ def _search(others: Mapping[Any, Iterable[Any]] = {}) -> dict[Record, dict[Any, 
 def _join_ramps(found: dict[Record, dict[Any, int]]) -> None:
     ramps: dict[Ramp, dict[clocks.Clock, int]] = {}
     for record, distances in found.items():
-        for clock, distance in distances.items() if record.settings.ramp else ():
+        if not record.settings.ramp:
+            continue
+        for clock, distance in distances.items():
             nearest = ramps.setdefault(record.settings.schedule, {})
             nearest[clock] = min(nearest.get(clock, distance), distance)
     for ramp, nearest in ramps.items():
@@ -83,7 +92,10 @@ def _join_ramps(found: dict[Record, dict[Any, int]]) -> None:
 
 
 def introduce(trainer: Any) -> None:
-    """A new Trainer, to the layers of its nets."""
+    """Connects a new Trainer to the ramps and the seeded layers of the nets that it trains.
+
+    A seeded layer takes the Trainer's list of contexts, unless another Trainer is nearer to it.
+    """
     clock = clocks.clock_of(trainer)
     found = _search() if any(map(_needs_trainer, records.living())) else {}
     _join_ramps(found)
@@ -93,7 +105,10 @@ def introduce(trainer: Any) -> None:
 
 
 def layers_beside(parameters: Any) -> list[Record]:
-    """The seeded layers of the nets that a ParameterDict is of, or was merged from."""
+    """Returns the records of the seeded layers in the nets that a ParameterDict belongs to.
+
+    The dictionary may come from one net's `collect_params`, or be merged from several nets.
+    """
     if not any(record.is_sequence for record in records.living()):
         return []
     net = _nets_by_parameters[parameters]() if parameters in _nets_by_parameters else None
@@ -105,7 +120,7 @@ def layers_beside(parameters: Any) -> list[Record]:
 
 
 def introduce_module(module: Any) -> None:
-    """To the ramps of its Symbol, if it has an optimizer."""
+    """Connects a Module to the ramps in its Symbol, if the Module is bound and has an optimizer."""
     if getattr(module, "binded", False) and module.optimizer_initialized:
         followed = getattr(module._exec_group.execs[0], "followed", ())
         for ramp in {each.settings.schedule for each in followed if each.settings.ramp}:
@@ -113,7 +128,11 @@ def introduce_module(module: Any) -> None:
 
 
 def find_for(ramps: Iterable[Ramp], is_training: bool) -> None:
-    """Searches once, and again when training begins: only then is a layer sure to be in its net."""
+    """Searches for the Trainers and Modules of these ramps, unless that has been done already.
+
+    The search runs once when a ramp is first used, and once more at its first training call. Only
+    then is the layer sure to be in its net.
+    """
     wanted = [
         each
         for each in ramps
@@ -122,9 +141,9 @@ def find_for(ramps: Iterable[Ramp], is_training: bool) -> None:
     if wanted:
         found = _search()
         _join_ramps(found)
-        if not any(
-            ramp.was_looked_for_in_training for ramp in wanted
-        ):  # an SVRGModule first runs a helper
+        if not any(ramp.was_looked_for_in_training for ramp in wanted):
+            # No Trainer was found, so we try all Modules. The Module that trains the net may not
+            # have run yet: an SVRGModule first runs an inner Module that has no optimizer.
             for module in modules.members():
                 introduce_module(module)
         # One search serves the other ramps of those nets too.

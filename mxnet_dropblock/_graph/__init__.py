@@ -1,1 +1,1 @@
-"""The graph type, and the records that its nodes follow."""
+"""The graph type, and the records that hold the changeable values of its layers' nodes."""

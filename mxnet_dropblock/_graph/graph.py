@@ -15,21 +15,21 @@ from . import records
 
 
 class Output(NamedTuple):
-    """One output of a node, which is its producer."""
+    """One output of a node. That node is called the output's *producer*."""
 
     node: Node
     position: int = 0
-    version: int = 0  # MXNet counts the writes to an auxiliary state
+    version: int = 0  # MXNet counts the writes to an auxiliary state here.
 
 
 @dataclass(eq=False, repr=False)
 class Node:
-    op: str  # "null" for a variable
+    op: str  # The operator's name, or "null" for a variable.
     name: str
     attrs: dict[str, str] = field(default_factory=dict)
     inputs: list[Output] = field(default_factory=list)
     control_deps: list[Node] = field(default_factory=list)
-    subgraphs: list[Graph] = field(default_factory=list)  # such as the body of a foreach
+    subgraphs: list[Graph] = field(default_factory=list)  # The body of a foreach is an example.
 
     @property
     def is_variable(self) -> bool:
@@ -41,7 +41,7 @@ class Node:
 
     @property
     def operator(self) -> str:
-        """Its operator's name, whichever path it is for."""
+        """The name of the node's operator, without the prefix that it has in the portable form."""
         return self.op[len(PORTABLE_PREFIX) :] if self.is_portable else self.op
 
     @property
@@ -50,12 +50,12 @@ class Node:
 
     @property
     def schema(self) -> Schema | None:
-        """None unless its operator is one of this package's."""
+        """The schema of the node's operator, or None if that operator is not this package's."""
         return SCHEMAS.get(self.operator)
 
     @property
     def has_one_output(self) -> bool:
-        """Whether it is one of this package's, and shows neither its mask nor its state."""
+        """Whether the node is this package's, and puts out neither its mask nor its state."""
         return bool(self.schema and len(self.schema.visible_outputs(self.attrs)) == 1)
 
     def argument(self, name: str) -> Any:
@@ -70,7 +70,7 @@ class Node:
 
 @dataclass(eq=False, repr=False)
 class Graph:
-    """A graph is its outputs. A node that none of them needs is not in it."""
+    """A graph, held by its outputs, the *heads*. It contains only the nodes that they need."""
 
     heads: list[Output]
     attrs: dict[str, Any] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class Graph:
         )
 
     def to_symbol(self) -> Any:
-        """A new symbol, whose nodes follow the records that these do."""
+        """Returns the graph as a new symbol, whose nodes follow the same records."""
         followed = [(node.record, node.is_portable) for node in self.dropblock_nodes()]
         symbol = symbols.from_json(self.to_json())
         for record, is_portable in followed:
@@ -105,7 +105,7 @@ class Graph:
         return symbol.as_np_ndarray() if self.is_numpy else symbol
 
     def nodes(self) -> list[Node]:
-        """Producers before their consumers, in MXNet's order. Subgraphs are not entered."""
+        """Returns the nodes in MXNet's order, each after its producers, without subgraphs."""
         ordered, seen = [], set()
         pending = [(head.node, False) for head in reversed(self.heads)]
         while pending:
@@ -119,7 +119,7 @@ class Graph:
         return ordered
 
     def walk(self) -> Iterator[tuple[Graph, Node]]:
-        """The nodes of the subgraphs too, each with the graph that it is in."""
+        """Yields each node with the graph that it is in, including the nodes of subgraphs."""
         for node in self.nodes():
             for subgraph in node.subgraphs:
                 yield from subgraph.walk()
@@ -129,11 +129,11 @@ class Graph:
         return list(dict.fromkeys(graph for graph, _ in self.walk()))
 
     def dropblock_nodes(self) -> list[Node]:
-        """Those that can be layers, in the subgraphs too."""
+        """Returns the nodes whose operator can be a layer, including those in subgraphs."""
         return [node for _, node in self.walk() if node.schema and node.schema.can_be_layer]
 
     def consumers(self) -> dict[Node, list[Node]]:
-        """The nodes that read each node's outputs."""
+        """Returns, for each node, the nodes that read its outputs."""
         found: dict[Node, list[Node]] = {node: [] for node in self.nodes()}
         for node in list(found):
             for producer in dict.fromkeys(each.node for each in node.inputs):
@@ -141,7 +141,7 @@ class Graph:
         return found
 
     def replace(self, replacements: Mapping[Output, Output]) -> None:
-        """Give the consumers of some outputs, and the graph's heads, others in their place."""
+        """Replaces each key of `replacements` with its value, as an input and as a head."""
 
         def resolve(output: Output) -> Output:
             while output._replace(version=0) in replacements:

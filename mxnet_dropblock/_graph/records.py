@@ -1,7 +1,8 @@
-"""Records: the part of a layer that its nodes follow, wherever they have gone.
+"""Records, which hold the values of a layer that can change while its graphs run.
 
-A node holds only a record's number, in the attribute ``__record__``. The values are in the library
-(src/ops/records.h), which queues each change behind the calls that were made before it.
+A layer's node may be copied into many graphs. Each copy holds only the number of the layer's
+record, in the attribute ``__record__``, and is said to *follow* that record. The values are in the
+C++ library (src/ops/records.h), which queues each change behind the calls that were made before it.
 """
 
 from __future__ import annotations
@@ -25,16 +26,17 @@ from .._runtime.threads import key_of, lock
 
 
 def to_float32(value: float) -> float:
-    """Rates are rounded so, which is part of the mask that a layer's seed means."""
+    """Rounds a rate as the operator does. The masks that a seed gives depend on this rounding."""
     return float(np.float32(value))
 
 
 def is_mirroring() -> bool:
+    """Whether executors run nodes again during the backward pass, in order to save memory."""
     return os.environ.get("MXNET_BACKWARD_DO_MIRROR", "0") not in ("", "0")
 
 
 def wait_for_pending_calls() -> None:
-    """Before a change that the library cannot queue, as on the portable path."""
+    """Waits for all calls. A change needs this on the portable path, where it cannot be queued."""
     if is_mirroring():
         warn(
             "with MXNET_BACKWARD_DO_MIRROR, an executor runs DropBlock again for backward: change "
@@ -49,7 +51,10 @@ def _array(numbers: Iterable[int]) -> tuple[Any, int]:
 
 
 class Share:
-    """A schedule's share of p. One assignment reaches all the records that hold it."""
+    """The fraction of their `p` that a schedule's layers drop.
+
+    The records of all those layers hold the same Share, so one assignment reaches them all.
+    """
 
     handle = None  # Ctrl-C can end the constructor before it has set this.
 
@@ -70,18 +75,21 @@ class Share:
 
 @dataclass(frozen=True)
 class Settings:
-    """What can be assigned."""
+    """The values of a layer that can be assigned."""
 
-    p: float = 0.0  # as it was given
-    applied_p: float = 0.0  # as the operator takes it
-    # None where block_fraction decides.
+    p: float = 0.0  # The rate as the user gave it.
+    applied_p: float = 0.0  # The same rate as the operator takes it.
+    # The block size is None in a layer that has a block_fraction.
     block_size: int | tuple[int, ...] | None = DROPBLOCK.value({}, "block_size")
     mode: str = DROPBLOCK.value({}, "mode")
     schedule: Any = None
-    share: Share | None = None  # the schedule's
-    ramp: int | None = None  # as it was given. Above 0, the schedule is a Ramp of that many steps
-    scheduled_p: float | None = None  # what p was rising to when its graph was written
-    revision: int = 0  # how often p has been assigned
+    share: Share | None = None  # The share of `schedule`.
+    # The ramp as the user gave it. If it is above 0, `schedule` is a Ramp of that many steps.
+    ramp: int | None = None
+    # A layer that was loaded from a graph may have been written part of the way up a schedule. This
+    # is then the full p that its rate was rising to.
+    scheduled_p: float | None = None
+    revision: int = 0  # The number of times that p has been assigned.
 
     @property
     def block(self) -> tuple[int, ...]:
@@ -94,7 +102,11 @@ class Settings:
 
 @dataclass
 class Progress:
-    """How many masks each replica has drawn. It mirrors ``Progress`` in src/ops/records.h."""
+    """The number of masks that each replica has drawn, and which context is which replica.
+
+    A *replica* is the copy of a net that runs on one context. The fields are those of ``Progress``
+    in src/ops/records.h.
+    """
 
     first_call: int = 0
     calls: dict[int, int] = field(default_factory=dict)
@@ -103,7 +115,7 @@ class Progress:
     by_device: bool = False
 
     def calls_by_replica(self, others: int) -> list[int]:
-        """`others` stands for each replica that this process has not met."""
+        """Returns the counts as a list. A replica that this process has not met gets `others`."""
         count = max(self.calls, default=-1) + 1
         return [self.calls.get(replica, others) for replica in range(count)]
 
@@ -111,29 +123,30 @@ class Progress:
         return sum(self.calls.values())
 
     def next_call(self) -> int:
-        """Of the replica that is furthest on."""
+        """Returns the number of the next mask of the replica that has drawn the most."""
         return max(self.calls.values(), default=self.first_call)
 
 
 class Record:
-    """All that a layer knows, so that a graph which outlives its layer can make it anew."""
+    """All of a layer's state. If a graph outlives its layer, the layer is made anew from this."""
 
     _handle = None  # Ctrl-C can end the constructor before it has set this.
 
     def __init__(self) -> None:
         self.number = next(_numbers)
         self._handle = native.DropblockCreateRecord(self.number)
-        self.layer: Callable[[], Any] = lambda: None  # a weak reference
+        self.layer: Callable[[], Any] = lambda: None  # A weak reference to the layer.
         self.settings = Settings()
-        self.options: dict[str, Any] = {}  # the operator's arguments that never change
-        self.prefix = ""  # the layer's
-        self.is_sequence = False  # whether its seed fixes a sequence of masks, and not just one
-        self.is_imported = False  # whether it was made for an operator in an existing graph
-        self.is_added = False  # whether add_dropblock made it
-        self.recipe: str | None = None  # the one that chose its place
-        self.is_fused = False  # whether fuse_dropblock was called on it
-        self.is_assigned = False  # whether it may differ from the node that it was made for
-        self.accepted_input: Any = None  # that of its last eager call; see _gluon/idling.py
+        self.options: dict[str, Any] = {}  # The operator's arguments that never change.
+        self.prefix = ""  # The prefix of the layer's name.
+        self.is_sequence = False  # Whether a seed fixes a sequence of masks, and not just one mask.
+        self.is_imported = False  # Whether the record was made for a node of an existing graph.
+        self.is_added = False  # Whether add_dropblock made the layer.
+        self.recipe: str | None = None  # The recipe that chose the layer's place.
+        self.is_fused = False  # Whether fuse_dropblock was called on the layer.
+        self.is_assigned = False  # Whether the settings may differ from the node's attributes.
+        # A description of the input of the layer's last eager call, for _gluon/idling.py.
+        self.accepted_input: Any = None
         with lock:
             _living[self.number] = self
 
@@ -156,13 +169,13 @@ class Record:
         self.assign(schedule=schedule, share=schedule and schedule.library_share, ramp=ramp)
 
     def take_arguments(self, arguments: dict[str, Any]) -> None:
-        """Divide the operator's arguments into those that can be assigned and the rest."""
+        """Stores the operator's assignable arguments in `settings`, and the rest in `options`."""
         self.options = dict(arguments)
         self.assign(block_size=self.options.pop("block_size", None), mode=self.options.pop("mode"))
 
     @property
     def is_counted(self) -> bool:
-        """Whether it drops a fixed number of blocks, and so has no rate."""
+        """Whether the layer drops a fixed number of blocks, and so has no rate."""
         return "count" in self.options
 
     def drops(self, is_training: bool) -> bool:
@@ -174,13 +187,13 @@ class Record:
         return bool(settings.applied_p and share) or self.is_counted
 
     def last_shape(self) -> tuple[int, ...]:
-        """That of the last call's data, or () before the first. Waits for pending calls."""
+        """Waits for pending calls, and returns the last call's data shape, or () if none ran."""
         self._wait()
         return tuple(json.loads(native.DropblockGetLastShape(self._handle)))
 
     @property
     def progress(self) -> Progress:
-        """Reading and assigning both wait for pending calls."""
+        """The layer's counts of masks. Reading and assigning them both wait for pending calls."""
         self._wait()
         return self._progress_so_far()
 
@@ -192,13 +205,16 @@ class Record:
         native.DropblockSetProgress(self._handle, new.first_call, *arrays, new.by_device)
 
     def number_replicas_by(self, contexts: Iterable[Any]) -> None:
-        """From now on, a context's replica is its place in this list."""
+        """Makes each context's position in this list the number of its replica."""
         keys = list(map(key_of, contexts))
         if not self.is_imported and (not keys or keys != self._progress_so_far().contexts):
             self.progress = replace(self.progress, contexts=keys, replicas={})
 
     def number_replica_by_device(self, ctx: Any) -> None:
-        """For an executor, which is never told of the others."""
+        """Makes a context's device number the number of its replica, if that number is free.
+
+        An executor needs this, because it knows only its own context and has no list of them all.
+        """
         key, known = key_of(ctx), self._progress_so_far()
         is_taken = ctx.device_id in known.replicas.values()
         if key not in (*known.replicas, *known.contexts) and not is_taken:
@@ -208,7 +224,7 @@ class Record:
             self.progress = progress
 
     def keep_for_node(self, is_portable: bool) -> None:
-        """Call this once a node has the record's number."""
+        """Keeps the record alive for a node. Call this once the node has the record's number."""
         with lock:
             _kept[self] = _kept.get(self, False) or is_portable
             if len(_kept) > _sweep_at:
@@ -223,7 +239,7 @@ class Record:
         return Progress(first, dict(calls), dict(replicas), *rest)
 
     def __reduce__(self) -> Any:
-        """A copy is a new record, with a number of its own."""
+        """Makes a copy or a pickle a new record, with a number of its own."""
         state = {name: getattr(self, name) for name in _COPIED}
         return Record, (), (state, dict(vars(self.settings)), vars(self.progress))
 
@@ -244,12 +260,13 @@ _COPIED = (
 )
 _numbers = itertools.count(1)
 _living: weakref.WeakValueDictionary[int, Record] = weakref.WeakValueDictionary()
-_kept: dict[Record, bool] = {}  # for the sake of a node, with whether any such node is portable
+# The records that are kept alive for their nodes, each with whether any of its nodes is portable.
+_kept: dict[Record, bool] = {}
 _sweep_at = _FEWEST_TO_SWEEP = 1024
 
 
 def last_number() -> int:
-    """Records that are made from now on have higher ones."""
+    """Returns a number above that of every record so far, and below that of every later record."""
     return next(_numbers)
 
 
@@ -263,12 +280,12 @@ def living() -> list[Record]:
 
 
 def find(number: str | None) -> Record | None:
-    """The record for a node's ``__record__``."""
+    """Returns the record that a node's ``__record__`` names, or None if there is no such record."""
     return _living.get(int(number)) if number else None
 
 
 def named_in(text: str) -> list[Record]:
-    """The records of the nodes in a graph's JSON, each once, in the order of the graph."""
+    """Returns the records that the nodes in a graph's JSON follow, each once, in graph order."""
     numbers = re.findall(r'"__record__": "(\d+)"', text)
     return [record for record in map(find, dict.fromkeys(numbers)) if record]
 
@@ -278,10 +295,11 @@ def followed_by(symbol: Any) -> list[Record]:
 
 
 def _sweep() -> None:
-    """Let go of the records whose nodes are gone. MXNet does not tell when that happens."""
+    """Releases the records whose nodes are gone. MXNet does not report when it frees a node."""
     global _sweep_at
     unused = set(_kept)
-    if any(_kept.values()):  # A portable node cannot hold its record in the library.
+    if any(_kept.values()):
+        # The library cannot tell that a portable node uses a record, so we search all Symbols.
         found = instances.search_heap(mx.sym.Symbol, Record)
         # If gc.freeze() has hidden a record, it may have hidden that record's symbols too.
         unused &= {each for each in found if isinstance(each, Record)}
@@ -298,6 +316,7 @@ def _current_cpu() -> int:
     return 0 if ctx.device_type == "gpu" else int(ctx.device_id)
 
 
-# The public library API calls every CPU context device 0.
+# MXNet's library API reports every CPU context as device 0. So on the portable path, the library
+# asks Python for the number of the current context.
 _CURRENT_CPU = ctypes.CFUNCTYPE(ctypes.c_int)(_current_cpu)
 native.DropblockSetCurrentCpuGetter(_CURRENT_CPU)

@@ -1,4 +1,8 @@
-"""Rewrites the two kinds of file whose keys counted the hidden parameters."""
+"""Rewrites the two kinds of file whose keys depended on the first release's hidden parameters.
+
+A Trainer's states are keyed by each parameter's index, which the hidden parameters shifted. A
+SymbolBlock saved the hidden parameters as its own, and they changed the keys of its real ones.
+"""
 
 from __future__ import annotations
 
@@ -16,18 +20,21 @@ from .._graph import records
 from .._runtime import checks, files
 from .parameters import SETTING_NAME, without_unwanted
 
-_ARRAY_FILE = (0x112).to_bytes(8, "little")  # how mx.nd.save begins
+_ARRAY_FILE = (0x112).to_bytes(8, "little")  # A file of mx.nd.save begins with these bytes.
 
 
 def _fits(parameter: Any, array: Any) -> bool:
-    """A size may still be unknown."""
+    """Whether an array has a parameter's shape. A size that is still unknown matches any size."""
     shape = parameter.shape or array.shape
     same = (size in (0, -1, other) for size, other in zip(shape, array.shape))
     return len(shape) == array.ndim and all(same)
 
 
 def _names_in_the_first_release(net: Any) -> list[str]:
-    """The keys of ``collect_params()`` as they were, but for some serial numbers."""
+    """Returns the keys that ``collect_params()`` had in the first release, with the hidden ones.
+
+    The serial numbers in the hidden parameters' names may differ from those that they had then.
+    """
     names = []
     for _, block in blocks.walk(net):
         names += block.params.keys()
@@ -55,7 +62,12 @@ def _arrays_in(state: Any) -> Iterator[Any]:
 
 
 def _new_indices(net: Any, states: dict[int, Any]) -> dict[int, int]:
-    """A Trainer numbers a dictionary's parameters by sorted name, and a list's as they come."""
+    """Returns today's index for each index in a Trainer's saved states.
+
+    A Trainer numbers the parameters of a dictionary by sorted name, and those of a list in the
+    list's order. The file does not say which it was given, nor whether the file is upgraded
+    already. So this tries each reading, and takes the one in which the states fit the parameters.
+    """
     parameters = dict(net.collect_params().items())
     learned = {name for name, each in parameters.items() if each.grad_req != "null"}
     earlier = _names_in_the_first_release(net)
@@ -87,7 +99,7 @@ def _new_indices(net: Any, states: dict[int, Any]) -> dict[int, int]:
 def _upgraded_states(net: Any, content: bytes) -> bytes:
     try:
         loaded = pickle.loads(content)
-    except Exception as error:  # unpickling may raise anything
+    except Exception as error:  # Unpickling may raise anything.
         raise ValueError(f"it holds neither parameters nor a Trainer's states: {error}") from None
     is_pair = isinstance(loaded, tuple) and len(loaded) == 2
     states, optimizer = loaded if is_pair else (None, None)
@@ -104,20 +116,27 @@ def _upgraded_states(net: Any, content: bytes) -> bytes:
 
 
 def _is_setting(name: str) -> bool:
-    """A SymbolBlock cuts the common prefix from its names, and so maybe the start of these."""
+    """Whether a SymbolBlock's key is that of a hidden parameter.
+
+    A SymbolBlock cuts the common prefix from its keys, and that may include the start of
+    "dropblock".
+    """
     return any(SETTING_NAME.search("dropblock"[:cut] + name) for cut in range(10))
 
 
 def _renamed_for(path: str, block: Any, arrays: dict[str, Any]) -> dict[str, Any]:
-    """The arrays, with those of one SymbolBlock under the keys that it has today."""
+    """Returns the arrays, with today's keys for those that belong to the SymbolBlock at `path`."""
     start = f"{path}." if path else ""
     own = {key[len(start) :]: each for key, each in arrays.items() if key.startswith(start)}
     if own.keys() != block._reg_params.keys():
         own = {name: each for name, each in own.items() if not _is_setting(name)}
+        # In a block with no real parameters, the cut can leave too little of a hidden parameter's
+        # name to recognize it. It is then known by its size, which is at most 8.
         own = own if block._reg_params else {k: v for k, v in own.items() if v.size > 8}
         cut = len(_common_prefix(list(own)))
         own = {name[cut:]: each for name, each in own.items()}
-    if not path:  # load_parameters takes keys without a dot for whole names
+    if not path:
+        # If no key has a dot, load_parameters reads the keys as the parameters' full names.
         own = {getattr(block._reg_params.get(k), "name", k): v for k, v in own.items()}
     others = {key: each for key, each in arrays.items() if not key.startswith(start)}
     return {**others, **{start + name: each for name, each in own.items()}}
@@ -128,14 +147,15 @@ def _misfit(parameters: dict[str, Any], arrays: dict[str, Any]) -> str | None:
         if key not in parameters:
             return f"the net has no parameter {key!r}"
         if not _fits(parameters[key], array):
-            return f"{key!r} has the shape {array.shape}, and in the net {parameters[key].shape}"
-    present = {parameters[key] for key in arrays}  # a shared one may be stored once
+            wanted = parameters[key].shape
+            return f"{key!r} has the shape {array.shape} in the file, but {wanted} in the net"
+    present = {parameters[key] for key in arrays}  # A shared parameter may be stored only once.
     missing = (key for key, parameter in parameters.items() if parameter not in present)
     return next((f"it lacks the net's parameter {key!r}" for key in missing), None)
 
 
 def _upgraded_parameters(net: Any, arrays: Any) -> dict[str, Any] | None:
-    """None for a file that loads as it is."""
+    """Returns a file's arrays under today's keys, or None if the file loads as it is."""
     if not isinstance(arrays, dict) and arrays:
         raise ValueError("its arrays have no names")
     arrays = dict(arrays)

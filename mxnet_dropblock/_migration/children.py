@@ -1,4 +1,4 @@
-"""Added layers that were children of their Gluon blocks, where today they are spliced on."""
+"""Handles added layers that were children of their Gluon blocks, and today are spliced on."""
 
 from __future__ import annotations
 
@@ -38,9 +38,13 @@ def _is_added(child: Any) -> bool:
 
 
 def splice_children(block: Any) -> None:
-    """For a block out of a pickle, so that `remove_dropblock` finds its layers."""
+    """Turns the added layers among an unpickled block's children into splices.
+
+    `remove_dropblock` finds a block's added layers only through its splices.
+    """
     children = block._children
-    # A ResNet's unit of v1 had the layer of its identity shortcut in place of a projection.
+    # A unit of a model zoo's ResNet v1 held the layer of its identity shortcut as `downsample`, the
+    # child that otherwise holds a projection.
     if (
         _is_added(children.get("downsample"))
         and ".model_zoo." in type(block).hybrid_forward.__module__

@@ -1,4 +1,4 @@
-"""The modules that old pickles name, and what stands for their classes today."""
+"""Supplies the modules that old pickles name, filled with today's stand-ins for their classes."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ MOVED: dict[str, dict[str, Any]] = {
 
 class _Loader:
     def create_module(self, spec: Any) -> None:
-        """The default will do."""
+        """Returns None, which tells Python to make an ordinary empty module."""
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(MOVED[module.__name__.partition(".")[2]])

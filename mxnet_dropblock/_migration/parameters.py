@@ -1,4 +1,4 @@
-"""The hidden parameters, in files and in pickles."""
+"""Handles the hidden parameters of earlier releases, which old files and pickles still hold."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import Parameter
 
-# The numbers depend on what else a process had made.
+# This matches a hidden parameter's name. The number in it depended on what else a process had made.
 SETTING_NAME = re.compile(r"dropblock(\d+_rate|\d+_counter|_schedule\d+_share)$")
 
 
 class HiddenParameter(Parameter):
-    """One that lives on in a pickled Trainer, as a placeholder that needs no initializing."""
+    """A hidden parameter that an unpickled Trainer still holds.
+
+    It is only a placeholder. It reads as zeros, and needs no initializing.
+    """
 
     def _copy_on(self, ctx: Any) -> Any:
         copy = mx.nd.zeros(self._shape, ctx)
@@ -26,9 +29,10 @@ class HiddenParameter(Parameter):
 
     def list_ctx(self) -> Any:
         # A Trainer wants all its parameters on the same contexts.
-        for other in self._trainer._params if self._trainer else ():
-            if not isinstance(other, HiddenParameter):
-                return list(other.list_ctx())
+        if self._trainer:
+            for other in self._trainer._params:
+                if not isinstance(other, HiddenParameter):
+                    return list(other.list_ctx())
         return self._ctx_list or [mx.current_context()]
 
     def reset_ctx(self, ctx: Any) -> None:
@@ -38,13 +42,16 @@ class HiddenParameter(Parameter):
         self.reset_ctx(ctx)
 
     def _ignore(self, *args: Any, **kwargs: Any) -> None:
-        """It has no value."""
+        """Does nothing, because the placeholder has no value to set or to cast."""
 
     cast = set_data = _load_init = _ignore
 
 
 def without_unwanted(arrays: dict[str, Any], wanted: Any, prefix: str) -> dict[str, Any]:
-    """For a loaded file. A graph of the first release still wants its own."""
+    """Returns a loaded file's arrays without the hidden parameters that are not in `wanted`.
+
+    A net still wants its hidden parameters if its graph was exported by the first release.
+    """
     return {
         key: array
         for key, array in arrays.items()

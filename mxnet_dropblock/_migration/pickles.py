@@ -1,7 +1,8 @@
-"""Opens old pickles as today's objects.
+"""Converts the objects in old pickles into today's objects.
 
-In the first release a layer, its schedule and a SymbolBlock over it shared hidden parameters, and
-may be unpickled in any order. So each of those makes its successor once, for whichever asks first.
+In the first release, a layer, its schedule and a SymbolBlock that contained the layer shared hidden
+parameters. Today they share a Record or a Share instead. They may be unpickled in any order, so
+each hidden parameter makes its Record or Share once, for whichever of them asks first.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ _made_ramps: weakref.WeakSet[Ramp] = weakref.WeakSet()
 
 
 class OldRecord(records.Record):
-    """One of the second or third release, until its state is restored."""
+    """A record of the second or third release. It becomes a Record when its state is restored."""
 
     def __setstate__(self, old: Any) -> None:
         self.__class__ = records.Record  # type: ignore[assignment]
@@ -45,7 +46,10 @@ class OldRecord(records.Record):
 
 
 class SteppingUpdate(clocks.Followers):
-    """Took the place of a followed Trainer's ``_update``. It hands over once that is whole."""
+    """The object that replaced ``_update`` in a Trainer which schedules followed.
+
+    `_convert_trainer` turns it into the Trainer's `Followers`, once the Trainer has been restored.
+    """
 
     def __setstate__(self, state: Any) -> None:
         old, gradients = state
@@ -54,7 +58,7 @@ class SteppingUpdate(clocks.Followers):
 
 
 class Number(HiddenParameter):
-    """A layer's rate or a schedule's share."""
+    """The hidden parameter that held a layer's rate or a schedule's share."""
 
     value: float
 
@@ -68,7 +72,7 @@ class Number(HiddenParameter):
 
 
 class Counter(HiddenParameter):
-    """A seeded layer's count of calls."""
+    """The hidden parameter that held a seeded layer's count of calls."""
 
     def progress(self) -> records.Progress:
         calls, replicas = dict(enumerate(self._calls)), {}
@@ -86,7 +90,8 @@ def _record_of(settings: dict[str, Any], attributes: dict[str, str]) -> records.
         record.take_arguments(operators.read_arguments(attributes))
         record.assign(p=following.as_given(rate.value), applied_p=rate.value)
         record.prefix = rate.name[: -len("rate")]
-        record.is_added = True  # unknown; this lets remove_dropblock work on such a net
+        # The pickle does not say whether the layer was added. True lets remove_dropblock work.
+        record.is_added = True
         if "share" in settings:
             record.assign(share=settings["share"].share)
         if "counter" in settings:
@@ -124,7 +129,10 @@ def _convert_symbol_block(block: Any) -> None:
 
 
 class Spliced:
-    """A block with a layer was an instance of a subclass, made with one of these."""
+    """Stands in for the first release's mixins, and says which splice replaces them.
+
+    In that release, a block with an added layer got a subclass that was made with such a mixin.
+    """
 
     splice: Any = splicing.Splice
 
@@ -140,7 +148,11 @@ def blank_block(mixin: type[Spliced], kind: type) -> Any:
 
 
 def _share_ramps(net: Any) -> None:
-    """Each record has had a ramp made for it, but the layers of one call hold the same one."""
+    """Makes a net's added layers share one Ramp for each length of ramp.
+
+    `OldRecord` makes a Ramp for each record, but today the layers from one call of `add_dropblock`
+    hold the same Ramp.
+    """
     first: dict[int | None, Ramp] = {}
     for record in (each for _, block in blocks.walk(net) for each in blocks.own_records(block)):
         schedule, ramp = record.settings.schedule, record.settings.ramp
@@ -166,7 +178,7 @@ def _convert_block(block: Any) -> None:
     children.splice_children(block)
     if behind:
         behind.splice(block, state.pop("dropblock"))
-    if "_dropblock_hosts" in state:  # add_dropblock was called on it
+    if "_dropblock_hosts" in state:  # add_dropblock was called on this block.
         _share_ramps(block)
 
 
@@ -194,7 +206,11 @@ def _convert_once_restored(kind: Any, convert: Any) -> None:
 
 
 def convert_from_now_on() -> None:
-    """A pickle asks for its first old class before any object that holds one is restored."""
+    """Makes each Gluon block, Trainer and schedule convert itself when it is unpickled.
+
+    It is enough to call this when a pickle imports its first old module. That happens before any
+    object which holds an instance of an old class is restored.
+    """
     _convert_once_restored(mx.gluon.Block, _convert_block)
     _convert_once_restored(mx.gluon.Trainer, _convert_trainer)
     _convert_once_restored(Schedule, _convert_schedule)

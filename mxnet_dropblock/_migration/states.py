@@ -1,4 +1,7 @@
-"""Saved states of version 1, which the first three releases wrote, and of 0.3.0's version 2."""
+"""Upgrades the files of `save_state` from versions 1 and 2 of their format.
+
+The first three releases wrote version 1, and release 0.3.0 wrote version 2.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,8 @@ from .._runtime import documents
 Layers = Dict[str, LayerPath]
 Entries = Dict[str, Dict[str, Any]]
 
-# The layer on a shortcut, as the model zoos' ResNets had it and as they have it today.
+# This matches the end of the path of a shortcut's layer in the model zoos' ResNets, both in its old
+# spelling and in today's.
 _ON_SHORTCUT = re.compile(r"(\.downsample(\.\d+)?)?(\.(shortcut_)?dropblock)?$")
 
 
@@ -48,7 +52,8 @@ def _has_shortcuts(net: Any, paths: set[str], version: int) -> bool:
         return True
     survey = Survey(modules.block_or_symbol(net))
     units = survey.anatomy.units.values()
-    # A layer in a graph has only a number. Shortcuts had layers by default only in version 1.
+    # The path of a layer in a graph is only a number, so we go by the version. Shortcuts had layers
+    # by default only in version 1.
     if not isinstance(net, mx.gluon.Block) or any(path.endswith("]") for path in paths):
         return bool(paths and units) and version == 1
     hosts = {survey.path_of(node) for unit in units for node in (unit.addition, *unit.shortcut)}
@@ -62,10 +67,11 @@ def _has_shortcuts(net: Any, paths: set[str], version: int) -> bool:
 def _for_todays_places(
     net: Any, layers: Layers, entries: Entries, version: int
 ) -> tuple[Entries, list[str]]:
-    """Returns the entries for a net whose recipe has since been corrected, and any warning.
+    """Adapts the entries to a net whose recipe has changed its places since the file was saved.
 
-    A layer that is still there keeps its count of masks, even if its seed has changed with its
-    number. A new one starts at 0, at the position of the others.
+    Returns the entries and any warning. A layer that is still there keeps its count of masks, even
+    if its seed has changed because the layers are numbered differently. A new layer starts with a
+    count of 0, and its schedule takes the position of the other layers.
     """
     found = {path: layer.record for path, layer in layers.items() if layer.record.recipe}
     saved = {path: entry for path, entry in entries.items() if path in found or path not in layers}
@@ -75,7 +81,8 @@ def _for_todays_places(
         return entries, []
     is_auto = any(record.recipe == "auto" for record in found.values())
     if is_auto and _has_shortcuts(net, saved.keys() - found.keys(), version):
-        return entries, []  # which is refused: the default was recipe='paper'
+        # The file has layers on shortcuts, so it needs recipe='paper'. load_state will refuse it.
+        return entries, []
     corrected = {path: entry for path, entry in entries.items() if path not in saved}
     for path, record in found.items():
         entry = corrected[path] = dict(saved.get(path, next(iter(saved.values()))))
@@ -89,17 +96,19 @@ def _for_todays_places(
 
 
 def _mend_sequences(net: Any, layers: Layers, entries: Entries) -> None:
-    """The second release had two faults."""
+    """Corrects the seeded layers' entries for two faults of the second release."""
     seeds = [layer.record.options.get("seed") for layer in layers.values() if layer.record.is_added]
     twins = [entry.get("seed") for entry in entries.values()]
     for path in layers.keys() & entries.keys():
         record, entry, calls = layers[path].record, entries[path], entries[path].get("calls")
         if not record.is_sequence or not isinstance(calls, list):
             continue
-        # Two calls of add_dropblock with one seed gave their layers the same ones.
+        # Two calls of add_dropblock with the same seed gave their layers the same seeds. Today
+        # those seeds differ, so the entry takes the seed that its layer has today.
         if entry.get("seed") in seeds and any(twins.count(each) > 1 for each in seeds):
             entry["seed"] = record.options["seed"]
-        # It wrote the first call for each device below the only one in use.
+        # A process that used a single device wrote the starting count for all devices with lower
+        # numbers. Those devices get the count of the device that was used.
         is_by_device = record.is_imported or not isinstance(net, mx.gluon.Block)
         is_padded = len(calls) > 1 and calls[:-1] == calls[:1] * (len(calls) - 1)
         if is_by_device and is_padded and calls[0] in (0, record.progress.first_call):
@@ -107,26 +116,33 @@ def _mend_sequences(net: Any, layers: Layers, entries: Entries) -> None:
 
 
 def _with_reference(entry: dict[str, Any]) -> dict[str, Any]:
-    """An AdaptiveSchedule of version 2 took the training and validation data to be alike."""
+    """Gives an AdaptiveSchedule's entry the reference of 1, which version 2 took for granted.
+
+    That reference means that the training data and the validation data are alike.
+    """
     return {"reference": 1.0, **entry} if "ratios" in entry else entry
 
 
 def upgrade(
     document: dict[str, Any], net: Any, layers: Layers
 ) -> tuple[dict[str, Any], Layers, set[Schedule], list[str]]:
-    """Today's document, the layers that it covers, the ramps that it lacks, and any warnings."""
+    """Converts an old document into today's format.
+
+    Returns the new document, the layers that it has to cover, the ramps for which it holds no
+    position, and any warnings.
+    """
     version = document["version"]
     document = {**document, "version": documents.make("net")["version"]}
     document.pop("corrected_places", None)
     entries = document.get("layers")
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
-        return document, layers, set(), []  # which is refused
+        return document, layers, set(), []  # load_state will refuse this malformed document.
     if version == 2:
         entries = {path: _with_reference(entry) for path, entry in entries.items()}
         entries, remarks = _for_todays_places(net, layers, entries, version)
         return {**document, "layers": entries}, layers, set(), remarks
 
-    # A ramp had no position, so an unseeded layer with one had no entry.
+    # A ramp had no position, so a layer with a ramp and no seed had no entry.
     ramps = {each.record.settings.schedule for each in layers.values() if each.record.settings.ramp}
     ramps -= {
         layers[path].record.settings.schedule

@@ -1,4 +1,7 @@
-"""Graphs whose layers read hidden parameters. They keep them, as their weights hold the values."""
+"""Handles old graphs, whose layers read hidden parameters as inputs.
+
+A loaded graph keeps those inputs, because the weights that were saved with it hold their values.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,10 @@ from .parameters import SETTING_NAME
 
 
 def mark_layers(graph: Graph) -> None:
-    """In the first release, the nodes of one layer were known only by the rate that they shared."""
+    """Gives each layer's nodes the attribute ``__layer__``, which the first release did not write.
+
+    In that release, the nodes of one layer were known only by the rate input that they shared.
+    """
     numbers: dict[str, int] = {}
     for node in graph.dropblock_nodes():
         rate = settings_of(node).get("rate")
@@ -24,7 +30,10 @@ def mark_layers(graph: Graph) -> None:
 
 
 def initial_states(symbol: Any) -> dict[str, Any]:
-    """The rates and shares as of the writing. Left at zero, they would drop nothing."""
+    """Returns the values that a symbol's hidden rates and shares had when it was written.
+
+    MXNet would leave these auxiliary states at zero, and the layers would then drop nothing.
+    """
     names, attributes = symbol.list_auxiliary_states(), symbol.attr_dict()
     return {
         name: mx.nd.full(1, initial_value(attributes[name]), mx.cpu())
@@ -34,10 +43,16 @@ def initial_states(symbol: Any) -> dict[str, Any]:
 
 
 def fit_states(symbol: Any, states: dict[str, Any]) -> dict[str, Any]:
-    """A Module's, with the rates that they lack. One that the symbol lacks becomes a layer's p."""
+    """Returns a Module's auxiliary states, with any hidden rates that its old symbol needs.
+
+    In the opposite case, the states hold a rate for a layer that has no input for it today. That
+    rate is then assigned to the layer's `p`.
+    """
     for record in records.followed_by(symbol):
         names = {f"{record.prefix}rate", f"{record.prefix}dropblock0_rate"} & states.keys()
-        for name in () if record.is_imported or record.is_counted else names:
+        if record.is_imported or record.is_counted:
+            continue
+        for name in names:
             layer_of(record).p = as_given(rate_from([states[name].asscalar()]))
     return {**initial_states(symbol), **states}
 
@@ -50,13 +65,16 @@ def drop_needless_settings(whole: Graph, followed: Mapping[Node, records.Record]
 
 
 def drop_settings(whole: Graph, chosen: Collection[Node]) -> None:
-    """Take these inputs from the chosen nodes, which must follow records.
+    """Takes the hidden parameters from the inputs of the chosen nodes, which must follow records.
 
-    A subgraph must keep all of its inputs. Its nodes keep them too, ignore them, and get zeros.
+    A subgraph must keep all of its inputs. So a node in a subgraph keeps these inputs and ignores
+    them, and the outer graph feeds them zeros.
     """
     in_subgraphs = {}
     for graph, node in list(whole.walk()):
-        for port, output in node.inputs_by_port().items() if node in chosen else ():
+        if node not in chosen:
+            continue
+        for port, output in node.inputs_by_port().items():
             if port.role == "setting" and graph.is_subgraph:
                 in_subgraphs[output.node.name] = port.size
             elif port.role == "setting":

@@ -1,1 +1,1 @@
-"""The operators as Python functions, and what is built directly on them."""
+"""The operators as Python functions, with the packed masks and streams that are built on them."""

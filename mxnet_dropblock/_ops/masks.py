@@ -1,4 +1,4 @@
-"""Packed masks: drawing one from a shape, and converting to and from arrays of 0 and 1."""
+"""Draws packed masks, which hold one bit per cell, and converts them to and from arrays."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from .._runtime import checks
 from . import operators
 
 _MOST_CELLS = 2**31 - 1
-_PADDED_TO = 128  # a mask is padded to 16 bytes
+_PADDED_TO = 128  # A mask is padded to a multiple of this many bits, which is 16 bytes.
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
     if not isinstance(shape, (tuple, list)) or not shape:
         raise checks.refusal("shape", "a tuple of sizes", shape)
-    least = 0 if mx.is_np_shape() else 1  # otherwise 0 means unknown
+    least = 0 if mx.is_np_shape() else 1  # Outside NumPy's shape mode, a size of 0 means unknown.
     sizes = tuple(checks.integer(f"each size of shape {shape}", n, least) for n in shape)
     if math.prod(sizes) > _MOST_CELLS:
         raise checks.refusal("shape", "of fewer than 2**31 cells", shape)
@@ -44,9 +44,10 @@ def gen_mask(
     ctx: Any = None,
     **options: Any,
 ) -> Any:
-    """Draw a packed mask for data of a shape, on `ctx` or the current context.
+    """Draw a packed mask, with one bit per cell, for data of the given shape.
 
-    The other arguments are those of ``mx.nd.DropblockGenMask``.
+    The mask is drawn on `ctx`, or by default on the current context. The other arguments are those
+    of ``mx.nd.DropblockGenMask``.
     """
     sizes = _sizes(shape)
     if ctx is not None:
@@ -61,9 +62,9 @@ def gen_mask(
 
 
 def unpack_mask(mask: Any, shape: Sequence[int], dtype: Any = "float32") -> Any:
-    """The array of 0 and 1 that a packed mask stands for, on the mask's context.
+    """Return a packed mask as an array of 0 and 1 with the given shape, where 1 means kept.
 
-    `dtype` is float16, float32 or float64.
+    The array is on the mask's context. `dtype` must be float16, float32 or float64.
     """
     checks.instance("mask", mask, mx.nd.NDArray, "an NDArray")
     if dtype not in map(np.dtype, ("float16", "float32", "float64")):
@@ -74,9 +75,10 @@ def unpack_mask(mask: Any, shape: Sequence[int], dtype: Any = "float32") -> Any:
 
 
 def pack_mask(array: Any) -> Any:
-    """The packed mask for an NDArray or a NumPy array of 0 and 1, where 1 means kept.
+    """Return the packed mask for an NDArray or a NumPy array of 0 and 1, where 1 means kept.
 
-    The work is done on the array's context, and this waits for it to check the values.
+    The work is done on the array's context. The call waits until the array has been computed, in
+    order to check its values.
     """
     is_numpy = isinstance(array, mx.np.ndarray)
     if isinstance(array, np.ndarray):

@@ -43,10 +43,13 @@ def on_symbols(operator: str, inputs: dict[str, Any], attributes: dict[str, Any]
 
 
 def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """As `read_arguments`. Raises ValueError for those that GPUDropblock would refuse."""
+    """Checks a layer's arguments, and returns them as `read_arguments` does.
+
+    Raises ValueError if GPUDropblock would refuse them.
+    """
     given = {name: value for name, value in given.items() if value is not None}
     try:
-        # Making a node parses its attributes, on either path.
+        # Making a node makes the library check its attributes, on the portable path too.
         registry.function(mx.sym, "GPUDropblock")(mx.sym.var("data"), name="check", **given)
     except mx.MXNetError as error:
         raise ValueError(str(error).partition("GPUDropblock: ")[2]) from None
@@ -54,17 +57,20 @@ def checked_arguments(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_arguments(attributes: dict[str, Any]) -> dict[str, Any]:
-    """What a layer takes from the attributes of a GPUDropblock, as Python values."""
+    """Returns a layer's arguments as Python values, read from a GPUDropblock's attributes."""
     values = {name: DROPBLOCK.value(attributes, name) for name in _LAYER_ARGUMENTS}
     if values["block_fraction"]:
         del values["block_size"]
-    if values["edges"] == "inside":  # the default, which written graphs leave out
+    if values["edges"] == "inside":  # This is the default, which written graphs leave out.
         del values["edges"]
     return {name: value for name, value in values.items() if value is not None}
 
 
 def layer_attributes(record: Record) -> dict[str, Any]:
-    """For a layer's node or call. The record overrides those that it holds."""
+    """Returns the operator's attributes for a layer's node, or for an eager call of the layer.
+
+    When a node runs, the record's current values override the rate, block size and mode given here.
+    """
     settings = record.settings
     attributes = {
         **record.options,
@@ -81,34 +87,38 @@ def layer_attributes(record: Record) -> dict[str, Any]:
 
 
 def on_layer(record: Record, x: Any) -> Any:
-    """Calls the operator for a layer, on an array.
+    """Runs a layer's operator on an array.
 
-    MXNet copies each attribute many times in a call, so this leaves out those with their default.
+    MXNet copies each attribute many times in a call, so this leaves out the attributes that have
+    their default value.
     """
     attributes = dict(layer_attributes(record).items() - _NEEDLESS_IN_A_CALL)
-    del attributes["__revision__"]  # It matters only beside an input for the rate.
+    del attributes["__revision__"]  # Only a node that reads its rate from an input needs this.
     return on_arrays("GPUDropblock", [x], attributes)
 
 
 def warn_of_none(**arguments: Any) -> None:
-    """None means the operator's default, but for these it reads like "none at all"."""
+    """Warns of each argument that is None where a user may think that None turns something off.
+
+    To the operator, None always means the default. So ``normalize=None`` still normalizes.
+    """
     for name, argument in DROPBLOCK.arguments.items():
         if argument.if_none and arguments.get(name, "") is None:
             warn(f"{name}=None means {DROPBLOCK.value({}, name)!r}; {argument.if_none}")
 
 
 def rate_attribute(p: Any, keep_prob: Any, count: Any) -> dict[str, Any]:
-    """The one that says how much is dropped."""
+    """Returns the one attribute that says how much is dropped: `count`, `p` or `keep_prob`."""
     checks.alone("count", count, p=p, keep_prob=keep_prob)
     if count is not None:
         return {"count": count}
     rate = checks.rate(p, keep_prob)
-    # A high p would earn the warning that it is not the fraction kept.
+    # For a high p, the operator warns that p is not the fraction kept. `keep_prob` avoids that.
     return {"p": rate} if rate <= 0.5 else {"keep_prob": 1 - rate}
 
 
 def block_attribute(block_size: Any, block_fraction: Any) -> dict[str, Any]:
-    """The one that says how large a block is."""
+    """Returns the one attribute that says how large a block is: its size or its fraction."""
     checks.alone("block_fraction", block_fraction, block_size=block_size)
     if block_fraction is not None:
         return {"block_fraction": block_fraction}

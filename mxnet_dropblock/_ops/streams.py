@@ -28,12 +28,13 @@ class _Reserve:
 class DropBlockStates:
     """Applies DropBlock from a stream of masks that nothing else draws from.
 
-    Instances share nothing, so each can be used from a thread of its own.
+    Instances share no state, so different threads can each use their own instance.
 
     Parameters
     ----------
     seed : int, optional
-        0 to 2**64 - 1. By default it is ``MXNET_DROPBLOCK_SEED``, or else the system's entropy.
+        The seed of the stream, from 0 to 2**64 - 1. By default it comes from the environment
+        variable ``MXNET_DROPBLOCK_SEED``, or from the system's entropy if that is not set.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -59,15 +60,17 @@ class DropBlockStates:
         block_fraction: float | Sequence[float] | None = None,
         count: int | None = None,
     ) -> tuple[Any, Any]:
-        """Drop blocks with the stream's next mask, whatever MXNet's mode is.
+        """Drop blocks from `x` with the stream's next mask, whether or not MXNet is training.
 
         The arguments are those of ``mx.nd.GPUDropblock``. A rate of 0 uses up no mask.
 
         Returns
         -------
         reserve
-            What `backward` needs: a bit per cell, and the scales.
+            The object to pass to `backward`. It holds the mask, as one bit per cell, and the
+            scales.
         y : NDArray
+            The result, which has the shape and type of `x`.
         """
         checks.instance("x", x, mx.nd.NDArray, "an NDArray")
         rate = operators.rate_attribute(p, keep_prob, count)
@@ -86,11 +89,15 @@ class DropBlockStates:
             output_state=True,
         )
         y, state = operators.on_arrays("GPUDropblock", [x], attributes)
-        self._calls += 0 not in (rate.get("p"), count)
+        if 0 not in (rate.get("p"), count):
+            self._calls += 1
         return _Reserve(state.detach(), x.shape, normalize == "sample"), y
 
     def backward(self, gy: Any, reserve: Any) -> Any:
-        """The gradient of the input of the `forward` call that returned `reserve`."""
+        """Return the gradient of `x` for the `forward` call that returned `reserve`.
+
+        `gy` is the gradient of that call's result.
+        """
         checks.instance("gy", gy, mx.nd.NDArray, "an NDArray")
         checks.instance("reserve", reserve, _Reserve, "the first result of forward")
         if gy.shape != reserve.shape:
@@ -102,11 +109,11 @@ class DropBlockStates:
             return operators.on_arrays("_backward_GPUDropblock", inputs, attributes)
 
     def get_state(self) -> dict[str, Any]:
-        """The stream's seed and place, as a dictionary that can be saved as JSON."""
+        """Return the stream's seed and its count of masks, as a dictionary that JSON can store."""
         return documents.make("stream", seed=self._seed, calls=self._calls)
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Carry on from where `get_state` was called, on this or another instance."""
+        """Continue the stream from a state that `get_state` returned, on any instance."""
         seed, calls = documents.read("stream", state, "seed", "calls")
         self._seed, self._calls = checks.seed(seed), checks.integer("calls", calls)
 

@@ -1,4 +1,7 @@
-"""Takes out the casts that AMP puts between a layer and its addition, where they do nothing."""
+"""Removes the casts that AMP puts between a layer and its addition, where they change nothing.
+
+Such a cast would keep the layer from being fused with the addition.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from typing import Collection
 
 from .._graph.graph import Graph, Node, Output
 
-# The first output has the type of the first input.
+# The first output of each of these operators has the type of its first input.
 _TYPE_KEEPERS = (
     "Activation",
     "BatchNorm",
@@ -19,7 +22,10 @@ _TYPE_KEEPERS = (
 
 
 def _types_set_by_casts(graph: Graph) -> dict[Output, str]:
-    """Those that hold for any input. MXNet's inference would also go by the variables' types."""
+    """Returns the type of each tensor whose type is fixed by a cast, whatever the inputs are.
+
+    MXNet's own inference would also rely on the variables' types, and so hold only for those types.
+    """
     types: dict[Output, str] = {}
     for node in graph.nodes():
         given = [types.get(each) for each in node.inputs]
@@ -37,7 +43,8 @@ def remove_idle_casts(graph: Graph, layers: Collection[Node]) -> None:
     types, consumers = _types_set_by_casts(graph), graph.consumers()
     casts = [node for layer in layers for node in consumers[layer] if node.op == "amp_multicast"]
     for cast in dict.fromkeys(casts):
-        # With one consumer that reads it all, the graph's inputs keep their order.
+        # We remove a cast only if a single node reads all of its outputs, in order. The graph's
+        # inputs then keep their order.
         outputs, readers = [Output(cast, at) for at in range(len(cast.inputs))], consumers[cast]
         if outputs[0] in types and len(readers) == 1 and readers[0].inputs == outputs:
             readers[0].inputs = list(cast.inputs)

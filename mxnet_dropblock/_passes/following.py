@@ -1,7 +1,9 @@
-"""Joins nodes to records, and parts them.
+"""Joins nodes to records when a graph is read, and separates them when it is written.
 
-In memory, a node may follow a record. In a file it stands alone, with the record's values among its
-attributes. ``__layer__`` marks a layer's node, and in a file it numbers the layers.
+In memory, a layer's node *follows* a record: it reads the layer's current values from there. In a
+file the node stands alone, with the record's values among its attributes. The attribute
+``__layer__`` marks a layer's node. In a file its value numbers the layers, so that the nodes of one
+layer can be recognized.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ def detach(node: Node) -> None:
 
 
 def reads_rate_input(node: Node, record: Record) -> bool:
-    """A rate input counts until the layer's p is assigned."""
+    """Whether the node takes its rate from an input, as it does only until `p` is assigned."""
     is_given = any(text_of(node.attrs, name) for name in ("p", "keep_prob"))
     is_current = int(node.attrs.get("__revision__", 0)) == record.settings.revision
     return "rate" in node.named_inputs() and is_current and not is_given
@@ -60,7 +62,11 @@ def _write_rate(node: Node, record: Record) -> None:
 
 
 def _read_rise(node: Node, record: Record, ramps: dict[int, Ramp]) -> None:
-    """The ramps of one length in a graph share a position, so they are one."""
+    """Gives a record the ramp and the full `p` that `_write_rate` wrote into its node.
+
+    `ramps` holds the graph's ramps by their length. Layers whose ramps are equally long would be at
+    the same position, so they share one Ramp.
+    """
     if _SCHEDULED_P in node.attrs:
         record.assign(scheduled_p=checks.fraction(_SCHEDULED_P, float(node.attrs[_SCHEDULED_P])))
     if _RAMP in node.attrs:
@@ -71,7 +77,7 @@ def _read_rise(node: Node, record: Record, ramps: dict[int, Ramp]) -> None:
 
 
 def freeze(graph: Graph) -> None:
-    """Make each node stand alone, with its record's values as they are now."""
+    """Writes each record's current values into its nodes, and detaches the nodes from it."""
     numbers: dict[Record, int] = {}
     for node in graph.dropblock_nodes():
         record = node.record
@@ -85,7 +91,8 @@ def freeze(graph: Graph) -> None:
         if record and record.is_sequence:
             node.attrs["first_call"] = str(record.progress.next_call())
         detach(node)
-    # The portable form tells its copies apart by random marks, which would change the text.
+    # In the portable form, each copy node has a random mark that keeps MXNet from merging it with
+    # another. We number the marks instead, so that the same graph always gives the same text.
     for index, node in enumerate(_marked_copies(graph)):
         node.attrs["__uid__"] = str(index)
 
@@ -95,7 +102,10 @@ def _marked_copies(graph: Graph) -> list[Node]:
 
 
 def after_reading(graph: Graph) -> Any:
-    """The symbol for a graph that was read: in the form that runs here, with new records."""
+    """Returns the symbol for a graph that has just been read from text.
+
+    The symbol's nodes follow new records, and on the portable path they are in the portable form.
+    """
     for node in graph.dropblock_nodes():
         detach(node)
     if WHY_PORTABLE:
@@ -106,7 +116,7 @@ def after_reading(graph: Graph) -> Any:
 
 
 def as_given(p: float) -> float:
-    """0.3 for the float32 that is nearest to 0.3."""
+    """Returns the short number that a float32 rate stands for, such as 0.3 for 0.300000012."""
     short = float(f"{p:.7g}")
     return short if records.to_float32(short) == p else p
 
@@ -134,9 +144,10 @@ def _record_for(node: Node, ramps: dict[int, Ramp]) -> Record:
 
 
 def _layer_of(node: Node) -> Any:
-    """Something that is equal for the nodes of one layer."""
+    """Returns a key that is equal for all the nodes of one layer."""
     if "__layer__" in node.attrs:
-        # MXNet's own attributes tell where a node is, such as in which loop's body.
+        # The key leaves out MXNet's own attributes. They can differ between the nodes of one layer,
+        # since they tell where a node is, such as in which loop's body.
         own = (key for key in node.attrs if not key.startswith("__") or key in _OF_THE_LAYER)
         return frozenset((key, node.attrs[key]) for key in own)
     return node
@@ -145,13 +156,14 @@ def _layer_of(node: Node) -> Any:
 def follow(node: Node, record: Record) -> None:
     node.attrs.update(__record__=str(record.number), __revision__=str(record.settings.revision))
     if node.schema and node.is_portable and len(node.inputs) > 1:
-        # The noise was made for the node's mode and rate, which may now change.
+        # A portable node's last input, its noise, was made for a fixed mode and rate. A record can
+        # change both, so the node needs new noise.
         noise = portable.noise_for_node(node.name, node.schema, node.attrs)
         node.inputs[-1] = Graph.of(noise).heads[0]
 
 
 def with_records(graph: Graph) -> Any:
-    """The graph's symbol, with a new record for each node that had none."""
+    """Returns the graph's symbol, after giving a new record to each layer that had none."""
     made: dict[Any, Record] = {}
     ramps: dict[int, Ramp] = {}
     for node in graph.dropblock_nodes():

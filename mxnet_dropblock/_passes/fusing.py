@@ -30,10 +30,15 @@ from .patterns import (
 
 _HAS_ONEDNN = mx.runtime.Features().is_enabled("MKLDNN")
 OPERATOR = "_fused_GPUDropblock"
-MARK = "__fuse__"  # asks for one node what Record.is_fused asks for all of a layer's
-# Of the attributes that MXNet would take for its own, these are a layer's.
+# This attribute asks for one node to be fused. Record.is_fused asks that for all of a layer's
+# nodes.
+MARK = "__fuse__"
+# These attributes are named like MXNet's own. But they belong to a layer, so a fused node needs
+# them.
 _HIDDEN = ("__layer__", "__record__", "__revision__", "__salt__")
-# Their outputs are dense, and they do not hand a gradient on as it is, to a variable that adds it.
+# On the portable path, a layer can read the output of these operators directly. That output is
+# dense. And these operators never pass a gradient on unchanged, so the layer's backward pass is not
+# asked to add to the gradient of a variable before them.
 _DENSE_PRODUCERS = (
     "Activation",
     "BatchNorm",
@@ -58,7 +63,11 @@ def _can_fuse(node: Node) -> bool:
 
 
 def _treatment_of_nan(pattern: Pattern) -> dict[str, str]:
-    """oneDNN's and cuDNN's ReLU turn NaN into 0, as does one that MXNet joins with an addition."""
+    """Returns the attributes that make the fused ReLU treat NaN as the separate ReLU would.
+
+    The ReLUs of oneDNN and cuDNN turn NaN into 0. So does a ReLU that MXNet's own fusion joins with
+    an addition on a GPU.
+    """
     is_activation = any(node.op == "Activation" for node in pattern.nodes)
     is_joined = len(pattern.terms) > 1 and os.environ.get("MXNET_USE_FUSION") != "0"
     has_onednn = _HAS_ONEDNN and os.environ.get("MXNET_MKLDNN_ENABLED") != "0"
@@ -70,7 +79,7 @@ def _treatment_of_nan(pattern: Pattern) -> dict[str, str]:
 
 @functools.lru_cache(None)
 def _as_mxnet_reads(number: str) -> str:
-    """MXNet's parser does not always give the nearest float32, so ask it."""
+    """Returns `number` as MXNet parses it. Its parser does not always give the nearest float32."""
     zero = mx.nd.zeros(1, mx.cpu())
     return repr(
         registry.invoke("clip", [zero], {"a_min": number, "a_max": number}).asnumpy().item()
@@ -92,22 +101,30 @@ def _attributes_of_activation(pattern: Pattern) -> dict[str, str]:
 
 
 def _is_needed(key: str, text: str) -> bool:
-    """Of a layer's attribute. On the portable path MXNet copies each several times a call."""
+    """Whether the fused node needs this attribute of a layer.
+
+    Defaults are left out, because on the portable path MXNet copies each attribute several times in
+    each call.
+    """
     argument = DROPBLOCK.arguments.get(key)
     if not argument:
         return key in _HIDDEN
-    return key == "p" or text != argument.default  # any given p overrides a rate input
+    # Even a p with the default value stays, because a given p overrides a rate input.
+    return key == "p" or text != argument.default
 
 
 def _fuse(pattern: Pattern) -> Node:
-    """The last node becomes the fused one, so the output keeps its name."""
+    """Turns a pattern's last node into the fused node, so that the output keeps its name."""
     last = pattern.nodes[-1]
     attrs = {key: last.attrs[key] for key in ("__ctx_group__",) if key in last.attrs}
     attrs.update(_attributes_of_activation(pattern), has_rhs=str(len(pattern.terms) > 1))
     inputs = []
     for side, (data, layer) in zip(("lhs", "rhs"), pattern.terms):
-        inputs += [data, *(layer.inputs[1:] if layer else ())]
-        for key, text in layer.attrs.items() if layer else ():
+        inputs.append(data)
+        if not layer:
+            continue
+        inputs += layer.inputs[1:]
+        for key, text in layer.attrs.items():
             if _is_needed(key, text):
                 attrs[f"{side}.{key}"] = text
     last.op, last.attrs, last.inputs = OPERATOR, attrs, inputs
@@ -115,9 +132,11 @@ def _fuse(pattern: Pattern) -> Node:
 
 
 def _make_portable(graph: Graph, nodes: list[Node]) -> None:
-    """With one noise for all, and with views of the data only where they may be needed.
+    """Puts these nodes into the portable form, with as few extra operators as possible.
 
-    On a GPU, MXNet's own fusion would turn those views into copies.
+    _portable/operators.py describes that form's noise and views. Here all the nodes share one
+    noise, and data goes through a view only where it may need one. On a GPU, MXNet's own fusion
+    would turn each view into a real copy.
     """
     noise, uses = Graph.of(portable.noise_for_layers(nodes[0].name)).heads[0].node, Uses(graph)
     for index, node in enumerate(nodes):
@@ -126,17 +145,20 @@ def _make_portable(graph: Graph, nodes: list[Node]) -> None:
         for at, each in enumerate(inputs):
             if (each.node.op in _DENSE_PRODUCERS or each.node.schema) and not uses.are_many(each):
                 node.inputs[at] = each
-        # If many nodes had one BlockGrad in common, MXNet would sum their gradients for it.
+        # The noise ends in a BlockGrad. If many nodes read the same BlockGrad, MXNet would sum
+        # their gradients for it. So each small group of nodes gets a BlockGrad of its own.
         if index % max(fewest_added_in_place() - 1, 1) == 0:
             shared = Node(noise.op, f"{node.name}_noise", {"__uid__": str(index)}, [*noise.inputs])
         node.inputs[-1] = Output(shared)
 
 
 def _fuse_in(graph: Graph) -> bool:
+    """Fuses the layers of one graph or subgraph. Returns whether the graph needs a new symbol."""
     layers = dict.fromkeys(filter(_can_fuse, graph.nodes()))
     for index, layer in enumerate(layers):
         portable_form.make_full(layer)
         if WHY_PORTABLE:
+            # The layers will share their random bits. Each adds its own salt to get its own mask.
             layer.attrs["__salt__"] = str(index)
     casts.remove_idle_casts(graph, layers)
     fused = list(map(_fuse, find_patterns(graph, layers)))
@@ -146,12 +168,15 @@ def _fuse_in(graph: Graph) -> bool:
 
 
 def to_run(symbol: Any) -> Any:
-    """A symbol with the same inputs, outputs and results; `symbol` itself if nothing is fused."""
+    """Returns the fused symbol, which has the same inputs, outputs and results as `symbol`.
+
+    If there is nothing to fuse, this returns `symbol` itself.
+    """
     if not records.exist() or os.environ.get("MXNET_DROPBLOCK_FUSE") == "0":
         return symbol
     text = symbols.to_json(symbol.handle)
     is_wanted = f'"{MARK}"' in text or any(map(_is_wanted, records.named_in(text)))
-    # Mirroring picks single nodes to run again.
+    # Mirroring picks single nodes to run again during backward, so those must stay separate.
     if not is_wanted or records.is_mirroring() or '"__force_mirroring__"' in text:
         return symbol
     graph = Graph.of(symbol)

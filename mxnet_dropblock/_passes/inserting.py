@@ -20,11 +20,15 @@ def _node_for(record: Record, data: Output) -> Output:
 
 
 def insert_behind(graph: Graph, layers: Mapping[Output, Record]) -> None:
-    """For all consumers. An output of the graph keeps its name, which passes to the layer."""
+    """Puts a layer behind each of these outputs, so that all its consumers read the layer.
+
+    If such an output is also an output of the graph, the layer's node takes over its name. The
+    names of the graph's outputs therefore stay the same.
+    """
     nodes, heads = graph.nodes(), set(graph.heads)
     dropped = {output: _node_for(record, output) for output, record in layers.items()}
     for output in (each for each in layers if each in heads and not each.node.is_variable):
-        if WHY_PORTABLE:  # there the layer's output is named differently
+        if WHY_PORTABLE:  # A portable node's output has another suffix, so a copy takes the name.
             dropped[output] = Output(Node("_copy", "", inputs=[dropped[output]]))
         name = output.node.name
         dropped[output].node.name, output.node.name = name, f"{name}_undropped"
@@ -45,5 +49,5 @@ def restore_outputs(graph: Graph) -> None:
 
 
 def insert_before(node: Node, position: int, record: Record) -> None:
-    """On one input of one node."""
+    """Puts a layer on one input of one node. Other readers of that tensor are not affected."""
     node.inputs[position] = _node_for(record, node.inputs[position])

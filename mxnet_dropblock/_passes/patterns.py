@@ -1,4 +1,4 @@
-"""Finds the groups of nodes that can run as one, with the same results."""
+"""Finds *patterns*: groups of nodes that one fused node can replace, with the same results."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .._analysis.maps import feature_maps
 from .._graph.graph import Graph, Node, Output
 from .._runtime.library import WHY_PORTABLE
 
-LEAKY_SLOPE = "0.25"  # MXNet's default
+LEAKY_SLOPE = "0.25"  # MXNet's default slope for a LeakyReLU.
 
 
 class Term(NamedTuple):
@@ -21,44 +21,52 @@ class Term(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """The sum of one or two terms, and perhaps an activation."""
+    """A group of nodes that computes the sum of one or two terms, perhaps with an activation."""
 
-    nodes: list[Node]  # the last one gives the result
+    nodes: list[Node]  # The last node gives the result.
     terms: list[Term]
     activation: Node | None
-    activates: str  # what that takes: 'lhs' or 'rhs', a term's data, or else the 'sum'
+    # What the activation is applied to: the data of the term 'lhs' or 'rhs', or else the 'sum'.
+    activates: str
 
 
 def kind_of_activation(node: Node) -> str:
-    """As the fused operator calls it, or empty if that does not have it."""
+    """Returns the fused operator's name for this activation, or "" if it cannot be fused."""
     function = node.attrs.get("act_type")
     if node.op in ("relu", "_npx_relu") or (node.op, function) == ("Activation", "relu"):
         return "relu"
     # With a negative slope, MXNet's own kernels disagree on the gradient.
     if node.op == "LeakyReLU" and function in (None, "leaky"):
         return "leaky" if float(node.attrs.get("slope", LEAKY_SLOPE)) >= 0 else ""
-    # MXNet reads a bound of NaN as no bound, which the fused kernels do not.
+    # MXNet's clip treats a bound of NaN as no bound, but the fused kernels do not.
     has_bounds = not any("nan" in node.attrs.get(name, "").lower() for name in ("a_min", "a_max"))
     return "clip" if node.op == "clip" and has_bounds else ""
 
 
 def _is_addition(node: Node) -> bool:
-    """Of equal shapes. Whether a broadcasting one has those is not known yet."""
+    """Whether a node adds two tensors that are sure to have the same shape.
+
+    A broadcasting addition does not count, because shapes are not known when a graph is fused.
+    """
     return node.op in ("elemwise_add", "add_n") and len(node.inputs) == 2
 
 
 def fewest_added_in_place() -> int:
-    """From so many gradients of one tensor on, MXNet adds each to the sum so far."""
+    """Returns how many gradients a tensor must get before MXNet sums them in place.
+
+    With that many or more, MXNet may ask each backward operator to add to the sum so far.
+    """
     return int(os.environ.get("MXNET_EXEC_INPLACE_GRAD_SUM_CAP") or 8)
 
 
 class Uses:
-    """How often a graph reads each tensor, which is how many gradients that gets."""
+    """Counts how often a graph reads each tensor. The tensor gets one gradient for each read."""
 
     def __init__(self, graph: Graph) -> None:
         nodes = graph.nodes()
         first: dict[Any, Node] = {}
-        self._twins: dict[Node, Node] = {}  # MXNet may merge nodes that compute the same
+        # MXNet may merge nodes that compute the same thing. This maps each to the first of them.
+        self._twins: dict[Node, Node] = {}
         for node in nodes:
             key = node.op, frozenset(node.attrs.items()), tuple(map(self.tensor, node.inputs))
             self._twins[node] = (
@@ -69,14 +77,14 @@ class Uses:
         self._counts = collections.Counter(map(self.tensor, used))
 
     def tensor(self, output: Output) -> Output:
-        """The same for all outputs that may become one."""
+        """Returns a key that is equal for all the outputs that MXNet may merge into one tensor."""
         return Output(self._twins[output.node], output.position)
 
     def count(self, output: Output) -> int:
         return self._counts[self.tensor(output)]
 
     def are_many(self, output: Output) -> bool:
-        """Whether MXNet may ask a consumer to add to the gradient of the others."""
+        """Whether a tensor has so many readers that MXNet may ask one to add to its gradient."""
         return self.count(output) >= fewest_added_in_place()
 
 
@@ -88,7 +96,8 @@ class _Matcher:
         self._known_shapes = feature_maps(graph) if WHY_PORTABLE else {}
         self._order = {node: at for at, node in enumerate(self._nodes)}
         self._readers: dict[Output, set[Node]] = collections.defaultdict(set)
-        self._nodes_of: dict[Any, set[Node]] = collections.defaultdict(set)  # by record
+        # The nodes that follow each record. A node stands for the layers in its subgraphs too.
+        self._nodes_of: dict[Any, set[Node]] = collections.defaultdict(set)
         for node in self._nodes:
             for each in node.inputs:
                 self._readers[self._uses.tensor(each)].add(node)
@@ -96,7 +105,7 @@ class _Matcher:
                 self._nodes_of[part.record].add(node)
 
     def patterns(self) -> list[Pattern]:
-        """Additions come first, as they save more."""
+        """Returns the patterns. Those with an addition are matched first, as they save more."""
         found = []
         for match in (self._around_addition, self._around_layer):
             for node in self._nodes:
@@ -107,7 +116,7 @@ class _Matcher:
         return found
 
     def _can_vanish(self, node: Node) -> bool:
-        """Whether its output is needed in just one place."""
+        """Whether a pattern can absorb a node: no other pattern has it, and it is read once."""
         return node not in self._taken and self._uses.count(Output(node)) == 1
 
     def _is_free_activation(self, node: Node) -> bool:
@@ -144,7 +153,7 @@ class _Matcher:
         nodes = [*filter(None, (left.layer, right.layer)), addition]
         if behind := self._activation_behind(addition):
             return Pattern([*nodes, behind], [left, right], behind, "sum")
-        # A DarkNet unit's branch ends in its activation.
+        # The activation may also come before a layer, as it does at the end of a DarkNet branch.
         for side, term in (("rhs", right), ("lhs", left)):
             before = term.layer and self._activation_before(term.layer)
             if before:
@@ -155,23 +164,33 @@ class _Matcher:
         return Pattern(nodes, [left, right], None, "sum")
 
     def _term_for(self, operand: Output, rhs: Output | None = None) -> Term | None:
-        """With its layer if it can be. For the left operand, `rhs` is the right term's data."""
+        """Returns the term for an operand of an addition, or None if it cannot be fused.
+
+        If a layer produces the operand, the term includes that layer where possible. When the
+        operand is the left one, `rhs` is the data of the right term.
+        """
         choices = [Term(operand)]
         if operand.node in self._layers and self._can_vanish(operand.node):
             choices.insert(0, Term(operand.node.inputs[0], operand.node))
         return next((term for term in choices if self._can_be_term(term, rhs)), None)
 
     def _can_be_term(self, term: Term, rhs: Output | None = None) -> bool:
-        # A node with two gradients may run early, and add to one that others have yet to read.
+        # Data with many readers is refused. The fused backward node gives two gradients, so it may
+        # run early, and add to a gradient that other nodes have yet to read.
         return not self._uses.are_many(term.data) and (not rhs or self._can_run_after(term, rhs))
 
     def _can_run_after(self, term: Term, rhs: Output) -> bool:
-        """MXNet runs a left operand's layer before the right operand's nodes, and we after them."""
+        """Whether the results stay the same if the left term runs after `rhs` is computed.
+
+        Without fusing, MXNet runs the left operand's layer before the nodes of the right operand.
+        The fused node runs that layer after them.
+        """
         record = term.layer and term.layer.record
-        # A layer that has two nodes would swap their masks.
+        # If the right operand uses the same layer, the layer's two nodes would swap their masks.
         if record and self._any_leads_to(self._nodes_of[record], rhs):
             return False
-        # A tensor's gradients would be summed in another order, which rounds alike only for two.
+        # If the right operand reads the same data, that data's gradients would be summed in another
+        # order. The sum is sure to round the same way only if there are at most two gradients.
         if self._uses.count(term.data) <= 2:
             return True
         tensor = self._uses.tensor(term.data)
@@ -180,7 +199,11 @@ class _Matcher:
         )
 
     def _any_leads_to(self, nodes: set[Node], output: Output) -> bool:
-        """Looks back no further than the first of them, which keeps a deep graph's time linear."""
+        """Whether `output` comes from one of `nodes`, or depends on one of them.
+
+        The search goes back no further than the earliest of `nodes`. That keeps the time for a deep
+        graph linear in its size.
+        """
         first, seen, pending = min(map(self._order.__getitem__, nodes)), set(), [output.node]
         while pending:
             node = pending.pop()
@@ -196,5 +219,5 @@ def _can_be_one(nodes: list[Node]) -> bool:
 
 
 def find_patterns(graph: Graph, layers: Collection[Node]) -> list[Pattern]:
-    """Those that hold some of `layers`. No node is in two."""
+    """Returns the graph's patterns that contain any of `layers`. No node is in two patterns."""
     return _Matcher(graph, layers).patterns()

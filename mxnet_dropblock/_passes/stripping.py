@@ -20,7 +20,7 @@ def _keeps_all_in_prediction(mask: Node) -> bool:
 
 
 def _is_identity(node: Node) -> bool:
-    """Whether this is one of our nodes that passes an input through, outside training."""
+    """Whether this is one of our nodes that leaves its data unchanged outside training."""
     if not node.schema or not node.schema.passes_through:
         return False
     masks = [each.node for port, each in node.inputs_by_port().items() if port.role == "mask"]
@@ -29,20 +29,25 @@ def _is_identity(node: Node) -> bool:
 
 
 def strip(whole: Graph, is_chosen: Callable[[Node], bool]) -> None:
-    """Let the data go past each chosen node."""
+    """Removes the chosen nodes, so that their consumers read the undropped data.
+
+    A mask that such a node puts out becomes a tensor of ones.
+    """
     for graph in whole.with_subgraphs():
         heads = {head.node for head in graph.heads}
         replacements = {}
         for node in [node for node in graph.nodes() if is_chosen(node)]:
             data, others = data_of(node), [each.node for each in node.inputs[1:]]
-            for position, port in enumerate(node.schema.outputs(node.attrs) if node.schema else ()):
+            ports = node.schema.outputs(node.attrs) if node.schema else []
+            for position, port in enumerate(ports):
                 if port.role == "mask":
                     ones = Node("ones_like", f"{node.name}_{port.name}", inputs=[data])
                     replacements[Output(node, position)] = Output(ones)
             if node not in heads and not graph.is_subgraph:
                 replacements[Output(node)] = data
                 continue
-            # A copy keeps the output's name. A subgraph must also keep all of its inputs.
+            # The node becomes a copy, so that the output keeps its name. A subgraph must also keep
+            # all of its inputs, so there the node's other variables stay as control dependencies.
             node.op, node.attrs, node.inputs = "_copy", {}, [data]
             if graph.is_subgraph:
                 node.control_deps += [other for other in others if other.is_variable]
@@ -54,7 +59,7 @@ def _our_nodes(graph: Graph) -> list[Node]:
 
 
 def for_prediction(symbol: Any) -> Any:
-    """Without the nodes that act only in training; `symbol` itself if it has none."""
+    """Returns a symbol without the nodes that act only in training, or `symbol` if it has none."""
     graph = Graph.of(symbol)
     if not any(map(_is_identity, _our_nodes(graph))):
         return symbol
@@ -63,9 +68,10 @@ def for_prediction(symbol: Any) -> Any:
 
 
 def without_layers(symbol: Any) -> Any | None:
-    """Returns the graph as it is while no layer drops, with the same inputs and outputs.
+    """Returns a symbol without the layers, with the same inputs and outputs as `symbol`.
 
-    Returns None if a layer has an input beside its data, such as its rate, or shows its mask.
+    It can run in place of `symbol` while no layer drops. This returns None if a layer puts out its
+    mask, or has an input besides its data, such as its rate.
     """
     graph = Graph.of(symbol)
     layers = dict.fromkeys(node for node in graph.dropblock_nodes() if node.record)
@@ -87,9 +93,10 @@ def strip_all(graph: Graph) -> None:
 
 
 def strip_dropblock(symbol: Any) -> Any:
-    """The same graph without this package's operators, which predicts the same in plain MXNet.
+    """Return the same graph without this package's operators.
 
-    Raises ``ValueError`` if one of them also acts outside training, as with ``mode='always'``.
+    The new symbol runs in plain MXNet, and makes the same predictions. This raises ``ValueError``
+    if one of the operators also acts outside training, as it does with ``mode='always'``.
     """
     graph = Graph.of(symbol)
     strip_all(graph)

@@ -1,7 +1,8 @@
-"""Every patch to MXNet, with its reason.
+"""The table of all our patches to MXNet, each with its reason.
 
-MXNet has no hook for these things. Each wrapper gets the original function first, or None if the
-class had no such method. No patch changes the results of a program without DropBlock.
+MXNet offers no hook for any of these purposes. Each wrapper gets the original function as its first
+argument, or None if the class had no such method. No patch changes the results of a program that
+does not use DropBlock.
 """
 
 from __future__ import annotations
@@ -23,38 +24,39 @@ from . import cached, migrating, noting, onnx, quantizing, running, saving, trai
 Symbol, KVStore = mx.sym.Symbol, mx.kv.KVStore
 
 # fmt: off
-# These are made at import. A row holds the owner, the names, the wrapper or subclass, and its use.
+# These patches are made at import. A row holds the object to patch, the names of its attributes,
+# the wrapper or subclass that replaces them, and what the patch achieves.
 PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
     (_LIB, "MXSymbolSaveToJSON MXSymbolSaveToFile", saving.write_graph,
      "a written graph holds its layers' present values"),
     (_LIB, "MXSymbolCreateFromJSON MXSymbolCreateFromFile", saving.read_graph,
      "the operators of a loaded graph become layers"),
     (SymbolBlock, "__init__", saving.make_symbol_block,
-     "its operators become layers before a parent's graph copies them"),
+     "a SymbolBlock's operators become layers before a parent's graph copies them"),
     (Block, "load", saving.load_block,
      "the graph that a net loads follows that net's own layers"),
     (HybridBlock, "__reduce_ex__", saving.pickle_block,
      "the graph of a copied net follows the copied layers"),
     (mx.nd, "CachedOp", cached.CachedOp,
-     "the graph that runs is fused, or plain while nothing drops, and schedules hear of each call"),
+     "a hybridized net runs fused, or without its idle layers, and schedules hear of each call"),
     (Symbol, "bind simple_bind", running.bind,
      "an executor's graph is fused, and schedules hear of each call"),
     (mx.random, "seed", running.seed,
-     "it governs the masks of new threads"),
+     "the seed also governs the masks of new threads"),
     (Block, "__setattr__", running.assign_attribute,
-     "an added layer goes on acting when a tool assigns its Gluon block's code"),
+     "an added layer goes on acting when another library assigns its Gluon block's forward method"),
     (_BlockScope, "__init__", noting.make_scope,
      "a layer can find each Gluon block that holds it"),
     (_BlockScope, "__setstate__", noting.restore_scope,
-     "the same for a Gluon block that is unpickled or deeply copied"),
+     "a layer can also find a Gluon block that was unpickled or deeply copied"),
     (Block, "__copy__", noting.copy_block,
-     "the same for a shallow copy"),
+     "a layer can also find a shallow copy of a Gluon block"),
     (Module, "__init__", noting.make_module,
-     "a ramp can find its Module before that has run"),
+     "a ramp can find its Module before the Module has run"),
     (Block, "collect_params", training.collect_parameters,
-     "parameters lead to their net's layers, and a replaced Gluon block keeps its layer"),
+     "a ParameterDict can be traced to its net, and a replaced block's layer stays in the net"),
     (ParameterDict, "initialize reset_ctx", training.place_parameters,
-     "a seeded layer numbers its contexts by their places in the list"),
+     "a seeded layer numbers its contexts by their positions in the given list"),
     (Trainer, "__init__", training.make_trainer,
      "a ramp finds a new Trainer, and a worker knows its rank before its first mask"),
     (Trainer, "step update", training.step_trainer,
@@ -68,17 +70,17 @@ PATCHES: list[tuple[Any, str, Callable[..., Any], str]] = [
     (KVStore, "__init__", training.make_kvstore,
      "a worker learns its rank"),
     (quantization, "_quantize_symbol", quantizing.quantize,
-     "a quantized net is that of the plain net"),
+     "a net is quantized as it would be without its layers"),
     (quantization, "Module", quantizing.CalibrationModule,
-     "calibration measures the tensors of that net"),
+     "calibration measures the tensors of the net without its layers"),
     (Symbol, "get_backend_symbol", quantizing.partition,
-     "no layer keeps apart the nodes that MXNet joins before it quantizes"),
+     "no layer separates the nodes that MXNet would join before it quantizes"),
     (MXNetGraph, "create_onnx_graph_proto", onnx.export_graph,
      "ONNX export refuses an operator that has an effect in prediction"),
     (ParameterDict, "load_dict", migrating.load_parameters,
-     "a file loads though it holds rates as parameters"),
+     "an old file loads even though it holds rates as parameters"),
     (Module, "init_params", migrating.init_module,
-     "a Module's symbol and weights fit, whichever of them holds a rate as a state"),
+     "a Module's symbol and weights fit even if only one of them holds a rate as a state"),
 ]
 if WHY_PORTABLE:
     PATCHES += [
@@ -88,14 +90,15 @@ if WHY_PORTABLE:
          "on the portable path, a recorded graph does not keep the mode that it was recorded in"),
     ]
 
-# These are no wrappers of the kind above. A row holds what changes, when, where, and its use.
+# These changes are not wrappers of the kind above, and are listed here only for the reader. A row
+# holds what changes, when it changes, the file that changes it, and what the change achieves.
 OTHER_PATCHES = [
     ("MXNetGraph.registry_", "at import", "_patches/onnx.py",
      "ONNX export knows our operators, and the Reshape of the portable form"),
     ("sys.meta_path", "at import", "_patches/migrating.py",
      "an old pickle finds the modules of this package that have moved"),
     ("Block.__setstate__ Trainer.__setstate__", "when a pickle older than 0.3.0 is read",
-     "_migration/pickles.py", "the objects in that pickle become today's"),
+     "_migration/pickles.py", "the objects in that pickle are converted to their current form"),
     ("executor.__class__", "when a Symbol with layers is bound", "_patches/running.py",
      "schedules hear of that executor's calls"),
     ("trainer._init_kvstore", "on a worker, until a distributed Trainer first steps",
@@ -112,7 +115,7 @@ def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
 
 
 def install() -> None:
-    """A second call changes nothing."""
+    """Makes the patches. Calling this a second time changes nothing."""
     for owner, names, wrapper, _ in PATCHES:
         for name in names.split():
             original = getattr(owner, name, None)

@@ -20,20 +20,21 @@ _MxnetCachedOp = mx.nd.CachedOp
 class _PlainGraph:
     """Runs a graph without its layers, for the calls in which none of them drops anything.
 
-    The layers also check their inputs, and note their maps for `describe_dropblock`. So the first
-    call on each context has the layers, and so does each call with a new size of image.
+    The layers also check their inputs, and note the inputs' shapes for `describe_dropblock`. So the
+    first call on each context runs the layers, and so does each call with a new size of image.
 
-    Under ``static_alloc`` a graph keeps its memory, and two graphs would keep twice as much. There
-    the plain graph serves only until the graph with the layers has to take over.
+    Under ``static_alloc`` a graph keeps its memory, and two graphs would keep twice as much. So in
+    that case the plain graph is given up for good once the graph with the layers has to take over.
     """
 
     def __init__(self, symbol: Any, with_layers: Any, flags: dict[str, Any]) -> None:
         self._symbol, self._with_layers, self._flags = symbol, with_layers, list(flags.items())
         self._is_static = str(flags.get("static_alloc")).lower() in ("true", "1")
         self.is_in_use = True
-        # Gluon says which inputs are data. For any other caller, the first input has to do.
+        # Gluon says which inputs are data. For any other caller, we take the first input as data.
         self._data = json.loads(str(list(flags.get("data_indices", [0]))))
-        self._sizes: dict[int, list[Any]] = {}  # those of the last call's data, by context
+        # For each context, the shapes of the last call's data, without the batch axis.
+        self._sizes: dict[int, list[Any]] = {}
 
     @functools.cached_property
     def _operator(self) -> Any:
@@ -43,13 +44,17 @@ class _PlainGraph:
     def run(
         self, fused: Callable[..., Any], ctx: Any, is_idle: bool, /, *args: Any, **kwargs: Any
     ) -> Any:
-        """Makes a call on the graph that suits it. `fused` runs the graph with the layers."""
+        """Runs one call on the plain graph if it can, and otherwise on the graph with the layers.
+
+        `fused` runs the graph with the layers. `is_idle` says that no layer drops in this call.
+        """
         key, sizes = threads.key_of(ctx), [args[at].shape[1:] for at in self._data]
         earlier, operator = self._sizes.get(key), None
         if is_idle and earlier == sizes:
             operator = self._operator
         elif is_idle and earlier is None and self._is_static and self._operator:
-            # This operator serves one call, and its memory is freed with it.
+            # The first call must run the layers. It gets a temporary operator, whose static memory
+            # is freed after the call.
             operator = _MxnetCachedOp(self._with_layers, self._flags)
         if operator is None and self._is_static:
             self._operator, self.is_in_use = None, False
@@ -59,7 +64,10 @@ class _PlainGraph:
 
 
 class CachedOp(mx.nd.CachedOp):
-    """MXNet's, on the fused graph. A subclass, as a Cython build's class cannot be changed."""
+    """MXNet's CachedOp, changed to run the fused graph and to tell schedules of each call.
+
+    This is a subclass, because in a Cython build of MXNet the class itself cannot be patched.
+    """
 
     __slots__ = ("_plain", "_records", "_sources")
 
@@ -73,7 +81,7 @@ class CachedOp(mx.nd.CachedOp):
         self._plain = _PlainGraph(sym, to_run, flags) if self._records else None
 
     def _register_op_hook(self, *args: Any, **kwargs: Any) -> None:
-        self._plain = None  # A hook is to see the same nodes in every call.
+        self._plain = None  # A hook should see the same nodes in every call.
         super()._register_op_hook(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +92,8 @@ class CachedOp(mx.nd.CachedOp):
         schedules = calls.announce(self._records, ctx, is_training, mx.autograd.is_recording())
         if self._plain and self._plain.is_in_use:
             drops = any(record.drops(is_training) for record in self._records)
-            # A change waits for the calls of a CustomOp only if its graph's layers have run there.
+            # Inside a CustomOp we always run the layers. The library makes a change wait for a
+            # CustomOp's calls only after it has seen the layers run on that CustomOp's thread.
             is_idle = not (drops or threads.is_callback())
             call = functools.partial(self._plain.run, call, ctx, is_idle)
         return calls.run_graph(

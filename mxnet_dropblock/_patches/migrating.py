@@ -1,4 +1,8 @@
-"""Notices a file of an earlier format as MXNet reads it, and only then loads `_migration`."""
+"""Wrappers that notice when MXNet reads a file of an earlier release, and load `_migration` then.
+
+Such a file shows itself by a *hidden rate*: a parameter or an auxiliary state that holds a layer's
+rate. An old pickle shows itself by naming a module that has moved.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ def upgraded(graph: Graph) -> Graph:
 
 
 def initial_states(symbol: Any) -> dict[str, Any]:
-    """Of the auxiliary states that only such a symbol has."""
+    """Returns the initial values of the auxiliary states that only an old symbol has, by name."""
     if not _has_hidden_rate(symbol.list_auxiliary_states()):
         return {}
     from .._migration import symbols
@@ -55,7 +59,10 @@ def init_module(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
 
 
 class _MovedModules:
-    """The last of Python's finders, which is asked only for a module that does not exist."""
+    """An import finder that supplies the modules which old pickles name.
+
+    It is the last of Python's finders, so it is asked only for a module that does not exist.
+    """
 
     @staticmethod
     def find_spec(name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
@@ -67,6 +74,6 @@ class _MovedModules:
 
 
 def serve_moved_modules() -> None:
-    """A pickle names the module that each of its classes was in."""
+    """Installs the finder. A pickle needs it, since it names the module that each class was in."""
     if _MovedModules not in sys.meta_path:
         sys.meta_path.append(_MovedModules)

@@ -27,10 +27,13 @@ def restore_scope(original: None, /, self: Any, state: dict[str, Any]) -> None:
 
 
 def copy_block(original: None, /, self: Any) -> Any:
-    """Does what ``copy.copy`` would. The shallow copy shares its original's scope and graph."""
+    """Makes a shallow copy as ``copy.copy`` would, and puts the copy into the register.
+
+    The copy shares its original's scope and cached graph, so the hooks on the scope do not see it.
+    """
     parents: Any = super(Block, self)
     if hasattr(parents, "__copy__"):
-        # This is a mixin's method, which ours must not hide. It comes behind Block among the bases.
+        # A mixin that comes after Block among the bases has its own method. Ours must not hide it.
         twin = parents.__copy__()
     else:
         twin = copy._reconstruct(self, None, *self.__reduce_ex__(4))  # type: ignore[attr-defined]

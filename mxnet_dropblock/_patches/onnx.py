@@ -23,15 +23,16 @@ def export_graph(original: Any, /, self: Any, sym: Any, *args: Any, **kwargs: An
 
 
 def _convert(node: dict[str, Any], **context: Any) -> list[Any]:
-    """Returns an Identity for the data, and ones for a mask that the node puts out."""
+    """Returns the ONNX nodes for one of our nodes: an Identity, and ones for any output mask."""
     name, is_portable = node["name"], node["op"].startswith(PORTABLE_PREFIX)
-    # The exporter knows the outputs of a node by their numbers. The first needs none if its name
-    # ends in "_output", as it does unless the node is portable.
+    # The exporter refers to an output by the node's name followed by the output's number. It leaves
+    # the number out if MXNet's name for the output ends in "_output". That holds for a node's first
+    # output, unless the node is in the portable form.
     parts = {f"{name}0" if is_portable else name: "_copy"}
     if node.get("attrs", {}).get("output_mask") in ("True", "true", "1"):
         parts[f"{name}1"] = "ones_like"
         if not is_portable:
-            parts[f"{name}_mask"] = "ones_like"  # An output of the graph is known by its own name.
+            parts[f"{name}_mask"] = "ones_like"  # An output of the graph goes by its own name.
     converted = (
         MXNetGraph.convert_layer({"op": op, "name": part, "inputs": node["inputs"][:1]}, **context)
         for part, op in parts.items()
@@ -40,7 +41,10 @@ def _convert(node: dict[str, Any], **context: Any) -> list[Any]:
 
 
 def _convert_reshape(original: Any, node: dict[str, Any], **context: Any) -> Any:
-    """The portable form has a Reshape that keeps the shape, which MXNet's converter refuses."""
+    """Converts a Reshape, and treats one that keeps the shape as a copy.
+
+    The portable form has such a Reshape, and MXNet's own converter refuses it.
+    """
     if node["attrs"].get("shape") == "(-2,)":
         return MXNetGraph.convert_layer({**node, "op": "_copy"}, **context)[0]
     return original(node, **context)

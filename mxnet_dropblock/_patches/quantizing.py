@@ -10,12 +10,15 @@ from .._passes.stripping import for_prediction
 
 
 def quantize(original: Any, /, sym: Any, *args: Any, **kwargs: Any) -> Any:
-    """Each layer would cost a round trip to float32."""
+    """Quantizes the symbol without its layers. Each would cost a conversion to float32 and back."""
     return original(for_prediction(sym), *args, **kwargs)
 
 
 class CalibrationModule(mx.mod.Module):
-    """``quantize_model`` must measure the tensors of the graph that it quantizes, unfused."""
+    """The Module with which ``quantize_model`` measures tensors, here without the layers.
+
+    It must measure the same graph that is quantized, and no tensor may be hidden by fusing.
+    """
 
     def __init__(self, symbol: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(for_prediction(symbol), *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Wrappers for where a net's code or its graph runs."""
+"""Wrappers for the parts of MXNet that run a net's code or its graph."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from . import migrating
 
 
 class Executor(mx.executor.Executor):
-    """What one with layers becomes. It runs the fused graph, and shows the Symbol as it was."""
+    """The class that an executor gets if its Symbol has layers.
+
+    The executor runs the fused graph, but shows its user the original Symbol.
+    """
 
     followed: list[records.Record]
     _sources: Sources
@@ -42,7 +45,10 @@ class Executor(mx.executor.Executor):
         return self.convert(super().reshape(*args, **kwargs), self._symbol, self.followed)
 
     def get_optimized_symbol(self) -> Any:
-        """The fused operator is private, and a file that held it could not be loaded."""
+        """Returns MXNet's optimized symbol, or the original symbol if any node was fused.
+
+        The fused operator is private, and a file that held it could not be loaded.
+        """
         optimized = super().get_optimized_symbol()
         is_fused = fusing.OPERATOR in symbols.to_json(optimized.handle)
         return copy.copy(self._symbol) if is_fused else optimized
@@ -56,7 +62,7 @@ def bind(original: Any, /, self: Any, ctx: Any, *args: Any, **kwargs: Any) -> An
     for record in followed:
         if record.is_sequence:
             record.number_replica_by_device(ctx)
-    with mx.Context(ctx):  # the portable path learns a CPU's number from this
+    with mx.Context(ctx):  # The portable path reads a CPU's number from the current context.
         executor = original(fusing.to_run(self), ctx, *args, **kwargs)
     if original.__name__ == "simple_bind" and not kwargs.get("shared_exec"):
         for name, value in migrating.initial_states(self).items():
@@ -76,7 +82,10 @@ def assign_attribute(original: Any, /, self: Any, name: str, value: Any) -> None
 
 
 def load_library(original: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Loading any library puts the registry's functions in place of the portable ones."""
+    """Loads a library, and then puts our portable functions back into ``mx.nd`` and ``mx.sym``.
+
+    Whenever MXNet loads a library, it overwrites them with the functions that it generates itself.
+    """
     original(*args, **kwargs)
     operators.publish()
 

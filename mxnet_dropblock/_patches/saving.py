@@ -1,4 +1,4 @@
-"""Wrappers for where a graph becomes text, and text a graph."""
+"""Wrappers for the parts of MXNet that save, load or copy a graph."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from . import migrating
 
 
 def write_graph(original: Any, /, handle: Any, target: Any) -> Any:
-    """A record's number would mean nothing in another process."""
+    """Writes a graph with its layers' current values in place of their records' numbers.
+
+    A record's number would mean nothing in another process.
+    """
     text = symbols.to_json(handle) if records.exist() else ""
     if '"__record__"' not in text:
         return original(handle, target)
@@ -29,7 +32,7 @@ def write_graph(original: Any, /, handle: Any, target: Any) -> Any:
 
 
 def read_graph(original: Any, /, source: Any, result: Any) -> Any:
-    """The nodes get their records at once, before anything is built on them."""
+    """Reads a graph, and gives its nodes their records before anything can be built on them."""
     status, handle = original(source, result), getattr(result, "_obj", None)
     text = symbols.to_json(handle) if status == 0 and handle else ""
     if handle and "Dropblock" in text:
@@ -59,4 +62,4 @@ def pickle_block(original: Any, /, self: Any, protocol: int) -> Any:
     graph = vars(self).get("_cached_graph")
     if graph and records.exist() and records.followed_by(graph[1]):
         self._cached_graph = loading.PicklableGraph(graph)
-    return super(HybridBlock, self).__reduce_ex__(protocol)  # which may be a mixin's
+    return super(HybridBlock, self).__reduce_ex__(protocol)  # This may be a mixin's method.

@@ -16,7 +16,10 @@ from .._runtime.workers import process
 
 
 def collect_parameters(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """A net passes here before it trains, which is the moment to give it back its layers."""
+    """Notes which net the parameters belong to, and restores the layers of replaced blocks.
+
+    Every net passes through ``collect_params`` before it trains, so this is the moment to do that.
+    """
     hosts.restore_layers(self)
     parameters = original(self, *args, **kwargs)
     trainers.note_net(self, parameters)
@@ -24,7 +27,11 @@ def collect_parameters(original: Any, /, self: Any, *args: Any, **kwargs: Any) -
 
 
 def place_parameters(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
-    """Gluon tells its contexts only to parameters. A net with none has just the argument."""
+    """Tells a net's seeded layers the contexts that the net's parameters have been put on.
+
+    Gluon gives the list of contexts only to parameters, so we read it from the first parameter. For
+    a net without parameters, we use the call's `ctx` argument.
+    """
     original(self, *args, **kwargs)
     for record in trainers.layers_beside(self):
         given = inspect.signature(original).bind(self, *args, **kwargs).arguments.get("ctx")
@@ -37,19 +44,23 @@ def make_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None
     trainers.introduce(self)
     process.see_trainer(self)
     if records.exist():
-        process.update()  # some launchers name the rank only after our import
+        process.update()  # Some launchers set the worker's rank only after our import.
         process.join_early()
 
 
 def step_trainer(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
-    if not clocks.has_clock(self):  # It is a copy, or it was made before our import.
+    if not clocks.has_clock(self):  # The Trainer is a copy, or is older than our import.
         trainers.introduce(self)
     with clocks.clock_of(self).stepping():
         original(self, *args, **kwargs)
 
 
 def run_module(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
-    """At each call, since a new bucket borrows its optimizer and a ramp can be assigned."""
+    """Connects a Module to its ramps, and then runs its forward pass.
+
+    This is done at every call. A new bucket of a BucketingModule borrows an optimizer without
+    making one, and a layer can be given a ramp at any time.
+    """
     trainers.introduce_module(self)
     if self.optimizer_initialized:
         clocks.clock_of(self._optimizer).updated_modules.clear()
@@ -58,9 +69,10 @@ def run_module(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
 
 def step_module(original: Any, /, self: Any) -> Any:
     if not self.optimizer_initialized:
-        return original(self)  # which refuses
+        return original(self)  # MXNet raises its own error.
     clock = clocks.clock_of(self._optimizer)
     # The parts of a SequentialModule update one after the other, with no forward pass between them.
+    # Those updates count as one step.
     is_new_step = not clock.updated_modules or id(self) in clock.updated_modules
     if is_new_step:
         clock.updated_modules.clear()
@@ -70,7 +82,10 @@ def step_module(original: Any, /, self: Any) -> Any:
 
 
 def fit(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
-    """An epoch's length is known only at its end."""
+    """Runs ``fit``, and advances the ramps by the steps of the epochs before `begin_epoch`.
+
+    The length of an epoch is known only at its end, so the ramps catch up after the first epoch.
+    """
     given = inspect.signature(original).bind(self, *args, **kwargs)
     first, batches = given.arguments.get("begin_epoch", 0), [0]
 
@@ -78,7 +93,9 @@ def fit(original: Any, /, self: Any, *args: Any, **kwargs: Any) -> None:
         batches[0] = batch.nbatch + 1
 
     def catch_up(epoch: int, *_: Any) -> None:
-        for _path, record, _in_graph in finding.layer_paths(self) if epoch == first else ():
+        if epoch != first:
+            return
+        for _path, record, _in_graph in finding.layer_paths(self):
             if record.settings.ramp:
                 record.settings.schedule.allow_for(first * batches[0], counted=batches[0])
 

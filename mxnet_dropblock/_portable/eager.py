@@ -1,7 +1,8 @@
-"""The operators on arrays, on a build of MXNet that offers nothing but its public library API.
+"""Calls the operators on arrays, outside any graph, on the portable path.
 
-Python knows the mode of such a call, and passes it as an attribute. So the call needs none of the
-built-in operators that help in a graph.
+MXNet's library API does not tell an operator whether it is training. For such an *eager* call
+Python knows the mode, and passes it as an attribute. So the call does not need the built-in
+operators that `operators.py` puts around a node in a graph.
 """
 
 from __future__ import annotations
@@ -15,14 +16,15 @@ from .._runtime import registry
 from .._runtime.schemas import SCHEMAS, Port, Schema
 from .operators import visible
 
-PREFIX = "_eager_"  # of each operator's name
-TRAINING = "__training__"  # the attribute that holds the mode
+PREFIX = "_eager_"  # The library registers each operator's eager form with this before its name.
+TRAINING = "__training__"  # This attribute tells the operator whether it is training.
 
 
 def _copy(source: Any, target: Any) -> None:
     if target.ctx.device_type != "gpu" and target.stype == "default":
-        # `target` may be a slice of an array in oneDNN's layout, which a plain write would make
-        # MXNet forget, scrambling the rest. An operator in place first reorders the whole array.
+        # `target` may be a slice of an array in oneDNN's layout. A plain write would make MXNet
+        # forget that layout, which scrambles the rest of the array. Running an operator in place
+        # first makes MXNet reorder the whole array into the ordinary layout.
         cells = target.detach()
         mx.nd.BlockGrad(cells, out=cells)
     mx.nd.identity(source, out=target)
@@ -31,10 +33,11 @@ def _copy(source: Any, target: Any) -> None:
 def _run_into(
     targets: list[Any], schema: Schema, inputs: list[Any], attributes: dict[str, Any]
 ) -> None:
+    """Runs an operator, and leaves its outputs in `targets`, which the caller gave as ``out=``."""
     # On the CPU a target may be in oneDNN's layout, which the library API cannot write.
     is_plain = all(each.ctx.device_type == "gpu" and each.stype == "default" for each in targets)
     if is_plain and not mx.autograd.is_recording():
-        # MXNet allocates the outputs that come as empty handles.
+        # MXNet wants the hidden outputs too. It allocates any that we pass as an empty handle.
         rest = [
             mx.nd.NDArray(_new_empty_handle()) for _ in schema.outputs(attributes)[len(targets) :]
         ]
@@ -46,16 +49,19 @@ def _run_into(
 
 
 def _array_for(port: Port, array: Any) -> Any:
+    """Returns an input as the library API can take it: as a dense ``mx.nd.NDArray``."""
     array = array.as_nd_ndarray()
     if isinstance(array, mx.nd.sparse.BaseSparseNDArray):
         return array.tostype("default")
-    # Outside a graph, only a variable's gradient is ever added to. A view can do that.
+    # A library's operator can only overwrite a gradient, but MXNet may ask it to add to one.
+    # Outside a graph, that happens only for an array with an attached gradient. Such an array goes
+    # through a reshape, whose backward pass does the adding.
     may_add = port.role == "data" and mx.autograd.is_recording() and array.grad is not None
     return array.reshape(array.shape) if may_add and array.size else array
 
 
 def on_arrays(operator: str, inputs: list[Any], attributes: dict[str, Any], out: Any = None) -> Any:
-    """Calls an operator as `registry.invoke` does with the full registration."""
+    """Calls an operator on arrays. This takes the place of `registry.invoke` on this path."""
     schema = SCHEMAS[operator]
     attributes = {**attributes, TRAINING: bool(mx.autograd.is_training())}
     arrays = list(map(_array_for, schema.inputs(attributes), inputs))

@@ -1,4 +1,8 @@
-"""The functions that stand for the operators in ``mx.nd`` and ``mx.sym`` on the portable path."""
+"""Makes the operators' functions for ``mx.nd`` and ``mx.sym`` on the portable path.
+
+The library API cannot declare an operator's arguments. So the function that MXNet generates would
+take neither a positional argument nor an input by name.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,9 @@ def function(F: Any, operator: str) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(positional, args), **kwargs)
         if len(given) != len(args) + len(kwargs):
-            signature.bind(*args, **kwargs)  # This raises, and is too slow to use for every call.
+            # An argument is surplus or was given twice, and `bind` raises Python's usual error for
+            # that. `bind` is too slow to use for every call.
+            signature.bind(*args, **kwargs)
         given.update(given.pop("attr", None) or {})
         name, out = given.pop("name", None), given.pop("out", None)
         inputs = {port.name: given.pop(port.name, None) for port in schema.inputs(given)}

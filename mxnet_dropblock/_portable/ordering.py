@@ -1,12 +1,26 @@
-"""Orders a ramp's changes among the calls of the portable path, without a wait.
+"""Makes a change of a schedule's share take effect between the right calls, on the portable path.
 
-There the library cannot queue a change behind its own calls. But MXNet's engine runs a write to an
-array between the reads before and after it. So one array, the token, stands for the ramps. A
-change writes it. It is read before each call's data is let through, and behind each call's outputs.
-Calls only read it, so those on different contexts do not wait for each other.
+The share is the fraction of their `p` that the schedule's layers drop. MXNet runs a call long after
+Python has made it. A new share must not reach a call that was made before the change, and it must
+reach every later call. With the full registration, our library queues each change behind its own
+calls. MXNet's library API offers no way to do that.
 
-A schedule's step takes effect at once, since it must also reach calls that no patch of ours sees.
-Where all calls are seen, it waits only for their outputs, and backward keeps the device busy.
+But MXNet's engine runs a write to an array after all earlier reads of that array, and before all
+later reads. So we order the work through one dummy array, the *token*, which all ramps share:
+
+1. Before a graph is called, `hold_back` queues a task that reads the token and writes the graph's
+   data. The call therefore starts only after the earlier changes have run.
+2. After the call, `note_call` queues a task that reads the token and the call's outputs.
+3. `queue_change` queues the change as a write to the token, which therefore runs only after the
+   noted calls have finished.
+
+Python does not wait for these tasks. Calls only read the token, so calls on different contexts do
+not wait for each other.
+
+Only a ramp's changes are queued. The step of any other schedule must also reach calls that none of
+our patches sees. So `wait_before_change` waits for the pending calls, and the step then takes
+effect at once. If all of those calls were noted, it waits only for their outputs, and the backward
+pass keeps the device busy meanwhile.
 """
 
 from __future__ import annotations
@@ -22,10 +36,11 @@ from .._graph import records
 from .._runtime.library import WHY_PORTABLE, native
 from .._runtime.threads import lock
 
-_FOR_NOTED_CALLS, _FOR_EVERYTHING = 1, 2  # as Wait in src/ops/records.h
-# Values of MXNet's FnProperty.
-_PRIORITIZED = 3  # for threads of their own, so that a GPU does not queue behind the CPU's work
-_NO_SKIP = 7  # for work that runs even after a call has failed
+# What a change has to wait for. The numbers are those of `Wait` in src/ops/records.h.
+_FOR_NOTED_CALLS, _FOR_EVERYTHING = 1, 2
+# These two are values of MXNet's FnProperty, which tells the engine how to run a task.
+_PRIORITIZED = 3  # The task runs on a separate thread, so a GPU never waits behind CPU work.
+_NO_SKIP = 7  # The task runs even after an earlier call has failed.
 
 
 @functools.lru_cache(maxsize=None)
@@ -36,6 +51,11 @@ def _token() -> Any:
 def _push(
     ctx: Any, kind: int, read: list[Any], written: list[Any], change: int | None = None
 ) -> None:
+    """Queues a task in MXNet's engine, which counts as reading `read` and writing `written`.
+
+    The task touches none of those arrays. It assigns a share if `change` is given, and otherwise
+    serves only to keep other work in order. `kind` is a value of FnProperty.
+    """
     check_call(
         _LIB.MXEnginePushSyncND(
             native.DropblockRunShareChange,
@@ -54,7 +74,12 @@ def _push(
 
 
 def queue_change(share: records.Share, value: float) -> None:
-    """Assign a share behind the calls that were given to `note_call`."""
+    """Assigns a ramp's share, so that only the calls that are made from now on see the new value.
+
+    On the portable path, the change is queued behind the calls that were given to `note_call`.
+    Under MXNET_BACKWARD_DO_MIRROR a layer also runs during the backward pass, so this waits for all
+    pending calls instead. With the full registration, the library queues the change itself.
+    """
     if WHY_PORTABLE and not records.is_mirroring():
         with lock:
             share.value = records.to_float32(value)
@@ -67,7 +92,10 @@ def queue_change(share: records.Share, value: float) -> None:
 
 
 def wait_before_change(share: records.Share) -> None:
-    """For the calls that must not see it. Call this outside the lock."""
+    """Waits for the pending calls that must not see the next change of `share`.
+
+    Do not hold the package's lock while you call this.
+    """
     wait = native.DropblockShareWaitNeeded(share.handle)
     if wait == _FOR_EVERYTHING:
         records.wait_for_pending_calls()
@@ -77,9 +105,10 @@ def wait_before_change(share: records.Share) -> None:
 
 
 def hold_back(data: Iterable[Any | None]) -> None:
-    """Keep the next call from reading `data` before the changes so far have run.
+    """Keeps the next call from reading the arrays in `data` until the queued changes have run.
 
-    None stands for a layer whose data comes from no array, which leaves only waiting.
+    An item of None stands for a layer whose data comes from no input array. There is then nothing
+    to hold back, so this waits for the changes to run.
     """
     for array in data:
         if array is None:
@@ -89,6 +118,10 @@ def hold_back(data: Iterable[Any | None]) -> None:
 
 
 def note_call(outputs: Any) -> None:
-    """Not on the call's own worker, where this might queue behind the whole backward pass."""
+    """Makes later changes run only after a call has computed these outputs.
+
+    The task runs on a separate thread of the engine. On the thread that runs the call, it could
+    wait behind the whole backward pass.
+    """
     arrays = list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
     _push(mx.cpu(), _PRIORITIZED, [*arrays, _token()], [])
