@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line, ``python -m mxnet_dropblock``."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ def _planes(text: str) -> int:
 
 
 def _show(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    import mxnet as mx  # not at the top, for doctor's sake
+    # These imports are not at the top of the file, because doctor must run without MXNet.
+    import mxnet as mx
 
     from ._cli.show import show
 
@@ -49,7 +50,8 @@ def _run_on_files(args: argparse.Namespace) -> None:
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
-        warnings.filterwarnings("ignore", "Cannot decide type")  # Gluon's, for each SymbolBlock
+        # Gluon gives this warning for each SymbolBlock.
+        warnings.filterwarnings("ignore", "Cannot decide type")
         try:
             if args.command == "plan":
                 print(graphs.plan(args.model, args.shape, args.recipe))
@@ -63,38 +65,61 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m mxnet_dropblock")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    show = commands.add_parser("show", help="draw masks, with the fraction that they drop")
+    show = commands.add_parser("show", help="draw masks, and print the fraction that they drop")
     show.add_argument(
         "--shape",
         type=_sizes,
         default="14,14",
-        help="a map of one or two sizes, or a whole channels-first tensor (default: 14,14)",
+        help="one or two sizes for a feature map, or the shape of a whole channels-first tensor "
+        "(default: 14,14)",
     )
     rate, block = show.add_mutually_exclusive_group(), show.add_mutually_exclusive_group()
-    rate.add_argument("-p", "--p", type=float, default=0.1, help="the rate (default: 0.1)")
-    rate.add_argument("--count", type=int, help="exactly this many blocks on each plane")
-    block.add_argument("--block-size", type=_sizes, default="7", help="(default: 7)")
-    block.add_argument("--block-fraction", type=_fractions, help="the block's share of the map")
+    rate.add_argument(
+        "-p", "--p", type=float, default=0.1, help="the fraction to drop (default: 0.1)"
+    )
+    rate.add_argument("--count", type=int, help="drop exactly this many blocks on each plane")
+    block.add_argument(
+        "--block-size",
+        type=_sizes,
+        default="7",
+        help="the size of a block, such as 7 or 3x5 (default: 7)",
+    )
+    block.add_argument(
+        "--block-fraction",
+        type=_fractions,
+        help="the size of a block as a fraction of the map's size",
+    )
     show.add_argument(
         "--edges",
         choices=("inside", "centered", "uniform"),
         default="inside",
         help="where a block may lie (default: inside)",
     )
-    show.add_argument("--paper", action="store_true", help="draw with calibrate=False")
-    show.add_argument("--seed", type=int)
-    show.add_argument("--planes", type=_planes, default=8, help="how many to draw (default: 8)")
-    show.add_argument("-o", "--output", help="a PNG file to write, in place of the terminal")
+    show.add_argument(
+        "--paper", action="store_true", help="use the paper's formula, as calibrate=False does"
+    )
+    show.add_argument("--seed", type=int, help="the seed of the masks (default: random)")
+    show.add_argument(
+        "--planes", type=_planes, default=8, help="the number of planes to draw (default: 8)"
+    )
+    show.add_argument(
+        "-o", "--output", help="write the masks to this PNG file, and not to the terminal"
+    )
 
     plan = commands.add_parser("plan", help="show what a recipe would do to each stage of a net")
     plan.add_argument("model", help="a symbol file, or a name in MXNet's or GluonCV's model zoo")
     plan.add_argument(
-        "--shape", type=_sizes, default="3,224,224", help="of one input (default: 3,224,224)"
+        "--shape",
+        type=_sizes,
+        default="3,224,224",
+        help="the shape of one input sample (default: 3,224,224)",
     )
-    plan.add_argument("--recipe", default="auto", help="as for add_dropblock (default: auto)")
+    plan.add_argument("--recipe", default="auto", help="a recipe of add_dropblock (default: auto)")
 
-    strip = commands.add_parser("strip", help="write a symbol file for plain MXNet")
-    strip.add_argument("source", help="such as net-symbol.json")
+    strip = commands.add_parser(
+        "strip", help="copy a symbol file without DropBlock, for plain MXNet"
+    )
+    strip.add_argument("source", help="the symbol file to read, such as net-symbol.json")
     strip.add_argument("target", help="the file to write")
 
     commands.add_parser("doctor", help="check the installation, and name the remedy for a fault")

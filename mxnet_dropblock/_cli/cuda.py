@@ -1,6 +1,7 @@
-"""Whether a build of the library runs on a card and its driver, and which nvcc would serve them.
+"""Tells whether a build of the library runs on a GPU, and if not, which nvcc to rebuild it with.
 
-A card is named by its architecture, as 86 for sm_86. A driver is named by the newest CUDA it knows.
+A *card* is a GPU's architecture as a number, such as 86 for sm_86. A driver's version is the newest
+CUDA version that the driver supports.
 """
 
 from __future__ import annotations
@@ -8,7 +9,8 @@ from __future__ import annotations
 import ctypes
 from typing import NamedTuple
 
-# A driver runs compiled code from any toolkit of its own major version, also from a later one.
+# The oldest release of NVIDIA's driver for each major version of CUDA. A driver runs compiled code
+# from any toolkit of its own major version, even if the toolkit has a later minor version.
 _OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 _REBUILD = (
     "first on PATH, and run pip install --force-reinstall --no-deps --no-cache-dir on "
@@ -26,7 +28,7 @@ class Version(NamedTuple):
 
 class Driver(NamedTuple):
     cuda: Version
-    cards: list[tuple[str, int]]  # the name and the architecture
+    cards: list[tuple[str, int]]  # each GPU's name and architecture
 
     def __str__(self) -> str:
         return f"for CUDA {self.cuda}, with {len(self.cards)} GPUs"
@@ -34,7 +36,7 @@ class Driver(NamedTuple):
 
 class Build(NamedTuple):
     cuda: Version
-    targets: list[int]  # ascending; the last is there as PTX too
+    targets: list[int]  # the compiled architectures, ascending; the last is also built as PTX
 
     @classmethod
     def parse(cls, description: str) -> Build:
@@ -63,12 +65,13 @@ def find_driver() -> Driver | None:
 
 
 def why_unusable(build: Build | None, driver: Version, card: int) -> str | None:
+    """Returns why a build cannot run on this card and driver, or None if it can."""
     if build is None:
         return "this build is for the CPU only"
     if driver.major < build.cuda.major:
         oldest = _OLDEST_DRIVERS.get(build.cuda.major, f"for CUDA {build.cuda.major}")
         return f"this build, from CUDA {build.cuda}, needs driver {oldest}"
-    # Code also runs on the later cards of its family, as that for sm_80 does on sm_89.
+    # Compiled code also runs on later cards of the same family: code for sm_80 runs on sm_89.
     if any(card // 10 * 10 <= target <= card for target in build.targets):
         return None
     if card < build.targets[-1]:

@@ -15,9 +15,10 @@ from .. import __version__
 from .._runtime import environment
 from .cuda import Build, Driver, find_driver, remedy_for, why_unusable
 
-_CHECK_SECONDS = 300  # MXNet can take minutes to start on a GPU
+_CHECK_SECONDS = 300  # MXNet can take minutes to start on a GPU.
 _MXNET_BUILDS = ("mxnet", *(f"mxnet-cu{cuda}" for cuda in (100, 101, 102, *range(110, 118))))
-# The oldest and the newest architecture that cuobjdump finds in a wheel. None of these holds PTX.
+# The oldest and the newest GPU architecture that cuobjdump finds in each of MXNet's wheels. None of
+# these wheels holds PTX, so none runs on a later family of cards.
 _MXNET_CARDS = {
     **{f"mxnet-cu{cuda}": (30, 75) for cuda in (100, 101, 102)},
     "mxnet-cu110": (50, 80),
@@ -52,10 +53,11 @@ def examine_packages() -> Iterator[Finding]:
         except ImportError as error:
             yield Finding(subject, str(error), "FAULT")
     if numpy and numpy.startswith("1.") and int(numpy.split(".")[1]) >= 24:
-        text = "MXNet needs numpy.bool, so import mxnet_dropblock before mxnet: it puts that back"
+        text = "MXNet needs numpy.bool: import mxnet_dropblock before mxnet, to restore that alias"
         yield Finding("NumPy", text, "note")
     if numpy and not numpy.startswith("1.") and installed_version("gluoncv"):
-        yield Finding("GluonCV", "pulls in NumPy 2, unless installed with --no-deps", "note")
+        text = "installing GluonCV brings in NumPy 2, unless you give pip --no-deps"
+        yield Finding("GluonCV", text, "note")
     onnx = installed_version("onnx")
     if onnx and onnx != "1.13.1":
         yield Finding("onnx", f"mx.onnx may fail with {onnx}: pip install onnx==1.13.1", "note")
@@ -70,7 +72,7 @@ def examine_packages() -> Iterator[Finding]:
 
 def mxnet_runs_on(name: str, card: int) -> bool:
     oldest, newest = _MXNET_CARDS[name]
-    # Code also runs on the later cards of its family, as that for sm_86 does on sm_89.
+    # Compiled code also runs on later cards of the same family: code for sm_86 runs on sm_89.
     return oldest <= card and card // 10 <= newest // 10
 
 
@@ -87,7 +89,11 @@ def examine_mxnet_for_card(subject: str, card: int) -> Iterator[Finding]:
 
 
 def examine_gpu(description: str, driver: Driver | None) -> Iterator[Finding]:
-    """`description` is the library's own: the toolkit's version, and then the architectures."""
+    """Reports on the library's CUDA build, on the driver, and on whether each GPU can be used.
+
+    `description` comes from the library. It holds the CUDA toolkit's version and then the
+    architectures, and is empty in a build for the CPU only.
+    """
     build = Build.parse(description) if description else None
     yield Finding("CUDA targets", str(build or "none"))
     yield Finding("driver", str(driver or "none"))
@@ -96,7 +102,8 @@ def examine_gpu(description: str, driver: Driver | None) -> Iterator[Finding]:
     for index, (name, card) in enumerate(driver.cards):
         subject = f"gpu({index})"
         yield Finding(subject, f"{name}, sm_{card}")
-        # Only a note: it is moot with a CPU build of MXNet, and otherwise the self-check fails.
+        # An unusable GPU earns only a note. It does not matter with a CPU build of MXNet, and with
+        # a GPU build the self-check reports the fault.
         if reason := why_unusable(build, driver.cuda, card):
             yield Finding(subject, f"{reason}: {remedy_for(driver.cuda, card)}", "note")
         yield from examine_mxnet_for_card(subject, card)

@@ -19,18 +19,21 @@ from .._passes.stripping import strip_dropblock
 from .._runtime import checks, files
 from .._runtime.library import warn
 
-_LONG_RUN = 10**6  # steps, for a recipe whose rate depends on them
+_LONG_RUN = 10**6  # the steps that plan assumes, since a recipe's rate may depend on them
 
 
 def _load(file: str) -> Any:
-    """MXNet's reader ends the process on some JSON that is no graph, so the outline comes first."""
+    """Loads a symbol file, and raises ValueError if the file holds no valid graph.
+
+    MXNet's reader crashes on some JSON that is not a graph, so the structure is checked first.
+    """
     data = Path(file).read_bytes()
     try:
         text = data.decode(json.detect_encoding(data))  # MXNet cannot read a byte order mark.
         document = json.loads(text, strict=False)
         for at, node in enumerate(document["nodes"]):
             if not all(0 <= each[0] < at for each in node["inputs"]):
-                raise ValueError(f"node {at} reads one that does not come before it")
+                raise ValueError(f"node {at} has an input that is not an earlier node")
         if not [document["nodes"][each[0]] for each in document["heads"]]:
             raise ValueError("it has no output")
         return mx.sym.load_json(text)
@@ -42,7 +45,7 @@ def _load(file: str) -> Any:
 
 
 def _from_zoo(name: str) -> Any:
-    """With random weights, so that nothing is downloaded."""
+    """Builds a net from MXNet's or GluonCV's model zoo, without downloading its weights."""
     try:
         return mx.gluon.model_zoo.vision.get_model(name)
     except ValueError:
@@ -57,7 +60,11 @@ def _from_zoo(name: str) -> Any:
 
 
 def _without_download(build: Any) -> Any:
-    """GluonCV's nets with a backbone fetch its weights by default. The others refuse the switch."""
+    """Calls a function that builds a GluonCV net, in such a way that it downloads nothing.
+
+    A net with a backbone downloads the backbone's weights unless it gets ``pretrained_base=False``.
+    The other nets refuse that argument, and so they are built without it.
+    """
     try:
         return build(pretrained_base=False)
     except (TypeError, Warning):
@@ -72,6 +79,11 @@ def _span(values: list[str]) -> str:
 def _row(
     number: int, members: list[Node], survey: Survey, layers: dict[Place, DropBlock], shape: Any
 ) -> list[str]:
+    """Returns the row of the plan for one stage of a backbone, or for one level of a neck.
+
+    `members` are the stage's residual units and activations, or the level's one node. `shape` is
+    the output shape of the last member.
+    """
     anatomy = survey.anatomy
     sizes = map_of(shape, anatomy.maps[members[-1]].layout)
     units = [anatomy.units[node] for node in members if node in anatomy.units]
@@ -89,7 +101,10 @@ def _row(
 
 
 def plan(model: str, input_shape: tuple[int, ...], recipe: str) -> str:
-    """A row for each stage of the backbone, or for each level of a neck."""
+    """Returns a table of what a recipe would do to a net, given as a symbol file or a zoo name.
+
+    The table has a row for each stage of the backbone, or for each level of a neck.
+    """
     recipes.recipe_named(recipe)
     is_file = Path(model).exists() or model.endswith(".json")
     survey = Survey(_load(model) if is_file else _from_zoo(model))

@@ -1,4 +1,7 @@
-"""The part of ``doctor`` that needs MXNet. It prints a subject, a text and a level to a line."""
+"""The part of ``doctor`` that needs MXNet, which doctor runs in a child process.
+
+It prints each finding as one line: a subject, a text and a level, separated by tabs.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ from .._gluon.layer import DropBlock
 from .._runtime.library import WHY_PORTABLE
 
 _SHAPE = (4, 64, 14, 14)
-# Of the first mask of DropBlock(seed=1), by docs/mask-format.md.
+# The start of the SHA-256 of the first mask that DropBlock(seed=1) draws for _SHAPE. The rules in
+# docs/mask-format.md fix that mask.
 _DIGEST = "af6dfbc0c43c6305"
 
 
@@ -27,7 +31,7 @@ def _check(ctx: Any) -> None:
     y.backward()
     kept = y.asnumpy() != 0
     if not hashlib.sha256(np.packbits(kept).tobytes()).hexdigest().startswith(_DIGEST):
-        raise ArithmeticError("the mask is not the one that the seed means")
+        raise ArithmeticError("the mask differs from the known mask for seed=1")
     if not np.allclose([y.asnumpy(), x.grad.asnumpy()], kept / kept.mean()):
         raise ArithmeticError("the output or the gradient has the wrong scale")
 

@@ -15,14 +15,18 @@ _GAP = 2  # columns between planes
 
 
 def draw_planes(shape: tuple[int, ...], planes: int, **options: Any) -> Any:
-    """An array of (plane, row, column) that is True where dropped. A volume gives its slices."""
+    """Draws a mask, and returns it as an array of (plane, row, column) that is True where dropped.
+
+    A `shape` of one or two sizes is a single map, of which `planes` are drawn. A longer `shape` is
+    a whole channels-first tensor. Each slice of a 3-D map is returned as a plane.
+    """
     shape = (1, planes, *shape) if len(shape) <= 2 else shape
     dropped = unpack_mask(gen_mask(shape, **options), shape).asnumpy() == 0
     return dropped.reshape(-1, *shape[-2:]) if len(shape) > 3 else dropped.reshape(-1, 1, shape[-1])
 
 
 def as_text(planes: Any) -> str:
-    """Side by side, as many to a row as the terminal holds."""
+    """Returns the planes as text, side by side, with as many in a row as fit in the terminal."""
     fancy = (sys.stdout.encoding or "").lower().startswith("utf")
     cells = np.array(["· ", "██"] if fancy else [". ", "##"])
     across = max((shutil.get_terminal_size().columns + _GAP) // (2 * planes.shape[2] + _GAP), 1)

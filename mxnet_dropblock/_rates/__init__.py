@@ -1,1 +1,1 @@
-"""How the rate moves: the schedules, and what steps them."""
+"""The schedules that change the drop rate, and the clocks and the handler that step them."""

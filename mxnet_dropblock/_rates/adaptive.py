@@ -1,4 +1,7 @@
-"""The schedule that lets the run choose the rate."""
+"""The schedule that chooses the drop rate from a run's training and validation errors.
+
+A *figure* is one of those two errors. The *ratio* is the training error over the validation error.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from .mistakes import MistakeFinder
 from .schedules import Schedule
 
 _WINDOW = 3  # The median of this many ratios ignores one freak figure.
-_LEARNING_UPDATES = 5
+_LEARNING_UPDATES = 5  # the number of updates from which the reference is learned
 # A few lucky validation images can make the early ratios high, which must not raise the rate much.
 _HIGHEST_LEARNED_REFERENCE = 1.5
 _HIGHEST_RATIO = 1e12  # A quotient can overflow, and JSON has no infinity.
@@ -44,28 +47,34 @@ def _learned_reference(first_ratios: list[float]) -> float:
     # Where the validation data is harder, its error falls more slowly than the training error. A
     # ratio below 1 thus keeps falling in a healthy run, and the cube allows for that.
     reference = min(ratio, ratio**3, _HIGHEST_LEARNED_REFERENCE)
-    # A net may have learned its training data already, but its first ratios are from before that.
-    # The higher of two is taken, as a first validation often gives a freak figure.
+    # A net may overfit within the learning updates, and its reference would then be too low for
+    # any dropping. Its first ratios are from before the overfitting, so they set a lower limit.
+    # The higher of the first two is taken, as a first validation often gives a freak figure.
     return max(reference, min(max(first_ratios[:2]), 1) / 4)
 
 
 class AdaptiveSchedule(Schedule):
-    """Raises the rate while the net overfits, and lowers it otherwise. It starts at 0.
+    """Raises the drop rate while the net overfits, and lowers it otherwise.
 
-    The first five updates learn the run's own ratio of training error to validation error, which
-    is the *reference*. From then on the share moves towards ``1 - ratio / (goal * reference)``,
-    where the ratio is the median of the last three. So only a gap that grows raises the rate.
+    Each layer drops its own `p` times the schedule's *share*, which starts at 0. Call `update`
+    about once an epoch, with the training error and the validation error.
+
+    The schedule watches the *ratio* of training error to validation error. The first five updates
+    learn the *reference*, which is the ratio that this run has without overfitting. From then on
+    the share moves towards ``1 - ratio / (goal * reference)``, where the ratio is the median of
+    the last three ratios. So the rate rises only if the gap between the two errors grows.
 
     Parameters
     ----------
     goal : float, default 0.9
-        Dropping begins when the ratio falls below this fraction of the reference, 0 to 1. A higher
-        goal drops more.
+        A number from 0 to 1. Dropping begins when the ratio falls below this fraction of the
+        reference, so a higher goal drops more.
     gain : float, default 0.3
-        The fraction of the way that the share moves at each update, 0 to 1.
+        A number from 0 to 1. Each update moves the share this fraction of the way to its target.
     reference : float, optional
-        Takes the place of the learned reference. 1 says that the training data and the validation
-        data are alike. The third update then acts, and goes straight to its share.
+        A reference to use in place of a learned reference. Give 1 if the training data and the
+        validation data are alike. With a given reference, the share first moves at the third
+        update, and goes straight to its target.
     """
 
     _PATIENCE = 15_000  # An epoch of ImageNet has 10,000 steps of 128 images.
@@ -75,13 +84,14 @@ class AdaptiveSchedule(Schedule):
     ) -> None:
         self.goal, self.gain = goal, gain
         self._reference = None if reference is None else checks.positive("reference", reference)
-        self._ratios: list[float] = []  # all of them until the reference is known, then the last 3
+        # This holds every ratio until the reference is known, and then only the last three.
+        self._ratios: list[float] = []
         self.mistakes = MistakeFinder()
         super().__init__(float)  # The base class asks this curve only for the share at position 0.
 
     @property
     def goal(self) -> float:
-        """The fraction of the reference below which dropping begins. It can be assigned."""
+        """The fraction of the reference below which dropping begins. You can set it."""
         return self._goal
 
     @goal.setter
@@ -90,7 +100,7 @@ class AdaptiveSchedule(Schedule):
 
     @property
     def gain(self) -> float:
-        """The fraction of the way that the share moves at each update. It can be assigned."""
+        """The fraction of the way to its target that an update moves the share. You can set it."""
         return self._gain
 
     @gain.setter
@@ -103,15 +113,19 @@ class AdaptiveSchedule(Schedule):
         return self._reference
 
     def update(self, *, training_error: Any, validation_error: Any) -> None:
-        """Call this about once an epoch, with the same figures on every worker.
+        """Adjust the share to the latest training error and validation error.
+
+        Call this about once an epoch. In a distributed run, give every worker the same values.
+
+        If either value is NaN or infinite, the schedule warns and its share stays as it is. A
+        negative value raises ValueError at the first update, and is later treated like NaN.
 
         Parameters
         ----------
         training_error : float, or an array of one element
-            As the training loop measures it, with augmentation and dropping. A loss will do.
+            The error rate or loss that the training loop measures, with augmentation and dropping.
         validation_error : float, or an array of one element
-            The same measure on held-out data. If either figure is NaN or infinite, or negative
-            after the first update, the share stays as it is.
+            The same measure on held-out data.
         """
         given = {"training_error": training_error, "validation_error": validation_error}
         figures = {name: _figure(name, each, not self._position) for name, each in given.items()}
@@ -129,6 +143,7 @@ class AdaptiveSchedule(Schedule):
         self.mistakes.note_update(self, training, validation, is_learning)
 
     def _add_ratio(self, ratio: float) -> None:
+        """Stores a ratio, and moves the share once there are a reference and enough ratios."""
         self._position += 1
         self._ratios = [*self._ratios, min(ratio, _HIGHEST_RATIO)]
         is_first_to_act = self._position == _WINDOW
@@ -138,7 +153,7 @@ class AdaptiveSchedule(Schedule):
             self._reference, is_first_to_act = _learned_reference(self._ratios), True
         self._ratios = self._ratios[-_WINDOW:]
         if len(self._ratios) == _WINDOW:
-            # The target may be negative, so that the share comes back to exactly 0.
+            # The target may be negative. If it stopped at 0, the share would never quite reach 0.
             limit = self._goal * self._reference
             target = 1 - statistics.median(self._ratios) / limit if limit else -1
             gain = 1 if is_first_to_act else self._gain
@@ -146,7 +161,7 @@ class AdaptiveSchedule(Schedule):
 
     @property
     def position(self) -> int:
-        """The number of updates so far."""
+        """The number of updates so far. It cannot be set."""
         return self._position
 
     @position.setter
@@ -163,8 +178,8 @@ class AdaptiveSchedule(Schedule):
 
     def _misuse(self, call: str) -> TypeError:
         return TypeError(
-            f"{self!r} takes no {call}. Call update(training_error=..., validation_error=...) "
-            "after each epoch, also in a resumed run"
+            f"{self!r} does not support {call}. Call update(training_error=..., "
+            "validation_error=...) after each epoch, even in a resumed run"
         )
 
     def note_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
@@ -207,13 +222,17 @@ class AdaptiveSchedule(Schedule):
             self._share.assign(state["share"])
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy must find out for itself whether its layers train and its updates come."""
+        """Returns the state for a copy, without the observations that the warnings rest on.
+
+        A copy must find out for itself whether its layers train and whether it gets updates.
+        """
         state = {**vars(self), "_has_moved": False, "_idle_steps": 0}
         del state["mistakes"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle of version 0.3.0 has no reference. Its rule took the two data sets to be alike.
+        # A pickle from version 0.3.0 has no reference. It gets a reference of 1, because that
+        # version assumes that the training data and the validation data are alike.
         vars(self).update({"_reference": 1.0, **state}, mistakes=MistakeFinder())
 
     def _arguments(self) -> str:

@@ -1,7 +1,12 @@
-"""Tells schedules of the steps of Trainers and Modules.
+"""Tells schedules when a Trainer or a Module takes a step.
 
-The optimizer's own ``num_update`` cannot count those steps: it stands still where a kvstore's
-servers do the updating, and for a while after its states are loaded on another device.
+Each Trainer, and each Module's optimizer, is the *owner* of one *clock*. The patches in
+_patches/training.py tell the clock of each step. The clock then steps the ramps of the nets that
+its owner trains, and the schedules that the user told to ``follow`` the owner.
+
+The optimizer's *count*, ``num_update``, serves only to notice that a run was resumed. It cannot
+count the steps: it stands still where a kvstore's servers do the updating, and for a while after
+the optimizer's states are loaded on another device.
 """
 
 from __future__ import annotations
@@ -14,22 +19,30 @@ import mxnet as mx
 
 from .._runtime.threads import lock
 
-FOLLOWERS = "_dropblock_followers"
-_clocks: dict[int, Clock] = {}  # by the id of the owner, which need not be hashable
-steps_so_far = 0  # of all the process's Trainers and Modules
-_watched: set[Any] = set()  # schedules that have never moved, and have trained since the last step
+FOLLOWERS = "_dropblock_followers"  # the attribute in which a Trainer holds its Followers
+_clocks: dict[int, Clock] = {}  # keyed by the owner's id, as an owner need not be hashable
+steps_so_far = 0  # the steps that all Trainers and Modules of this process have taken
+# The schedules that have never moved, and whose layers have run in training since the last step.
+_watched: set[Any] = set()
 
 
 class Followers:
-    """The schedules that were told to follow a Trainer. It holds them, so a copy has its own."""
+    """The schedules that were told to follow one Trainer.
+
+    This object is an attribute of the Trainer, so a copy of the Trainer steps its own copies of
+    the schedules.
+    """
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._schedules: list[Any] = []
-        self._token = object()  # for its schedules to hold, so that a copy of one needs no Trainer
+        # A schedule follows this Trainer for as long as its `_leader` is this token. It holds a
+        # token and not the Trainer, so that copying the schedule does not copy the Trainer.
+        self._token = object()
 
     @staticmethod
     def of(trainer: Any) -> Followers:
+        """Returns the Trainer's Followers, and creates that object at the first use."""
         followers: Followers = vars(trainer).setdefault(FOLLOWERS, Followers(trainer))
         return followers
 
@@ -45,7 +58,11 @@ class Followers:
         return vars(self), [(each._data, each._grad, each.grad_req) for each in learned]
 
     def __setstate__(self, state: Any) -> None:
-        """Autograd does not know the copies of parameters, so a copied Trainer could not train."""
+        """Restores a copy, and attaches the gradients to the copied Trainer's parameters.
+
+        Autograd does not know the copied arrays, so without this the copied Trainer could not
+        train.
+        """
         vars(self).update(state[0])
         for data, gradients, request in state[1]:
             mx.autograd.mark_variables(data, gradients, request)
@@ -57,29 +74,43 @@ def followers_of(owner: Any) -> list[Any]:
 
 
 class Clock:
-    """That of a Trainer, or of a Module's optimizer, which all its buckets share."""
+    """Reports the steps of one owner to its schedules, and notices when that owner is resumed.
+
+    The owner is a Trainer, or the optimizer of a Module. All buckets of a BucketingModule share one
+    optimizer, and so they share one clock.
+    """
 
     def __init__(self, owner: Any) -> None:
         self._owner = weakref.ref(owner)
+        # The ids of a Trainer's parameters. The set is empty for a Module's optimizer.
         self.parameters = frozenset(map(id, getattr(owner, "_params", ())))
-        self.ramps: weakref.WeakSet[Any] = weakref.WeakSet()  # those in the nets that it trains
-        self.updated_modules: set[int] = set()  # the ids of those that took part in the last step
+        self.ramps: weakref.WeakSet[Any] = weakref.WeakSet()  # the ramps of the owner's nets
+        self.updated_modules: set[int] = set()  # the ids of the Modules updated in the latest step
         self._reading, self._is_stepping = self._read(owner), False
-        self.resumed_at = self.count  # 0 from its next step on
-        self.has_counted = self.count > 0
+        # The count that the optimizer began with or was last given. The next step resets this to 0.
+        self.resumed_at = self.count
+        self.has_counted = self.count > 0  # whether the owner has stepped, or was resumed above 0
 
     @staticmethod
     def _read(owner: Any) -> tuple[Any, int]:
-        """Loading a Trainer's states gives it another optimizer."""
+        """Returns a weak reference to the owner's optimizer, and that optimizer's count.
+
+        Loading a Trainer's states gives the Trainer another optimizer. The reference reveals that
+        load even if the two optimizers have the same count.
+        """
         optimizer = owner._optimizer if isinstance(owner, mx.gluon.Trainer) else owner
         return weakref.ref(optimizer), int(optimizer.num_update)
 
     @property
     def count(self) -> int:
+        """The optimizer's ``num_update`` when the clock last read it."""
         return self._reading[1]
 
     def look(self) -> bool:
-        """Whether the optimizer's count has been loaded or assigned since the last look or step."""
+        """Reads the optimizer's count again, and returns whether it has been loaded or assigned.
+
+        Each such change is reported only once, so on True the caller must call `resume_ramps`.
+        """
         with lock:
             owner = self._owner()
             if owner is None or self._is_stepping or self._read(owner) == self._reading:
@@ -94,6 +125,7 @@ class Clock:
             self.resume_ramps()
 
     def resume_ramps(self) -> None:
+        """Offers the optimizer's count to each ramp as its new position."""
         with lock:
             ramps = list(self.ramps)
         for ramp in ramps:
@@ -101,7 +133,12 @@ class Clock:
 
     @contextlib.contextmanager
     def stepping(self, is_new_step: bool = True) -> Iterator[None]:
-        """Wraps an update by the clock's owner, which may only continue the last step."""
+        """Wraps an update by the clock's owner, and afterwards steps the owner's schedules.
+
+        `is_new_step` is False for an update that only continues the last step, as when the parts
+        of a SequentialModule update in turn. The ramps do not advance for such an update, nor for
+        an update that AMP skips. The schedules that follow a Trainer step after every update.
+        """
         owner = self._owner()
         self.catch_up()
         followers = followers_of(owner)
@@ -118,6 +155,7 @@ class Clock:
             self._tick()
 
     def _tick(self) -> None:
+        """Reports one step to the clock's ramps, and to the schedules given to `watch`."""
         global steps_so_far
         with lock:
             steps_so_far += 1
@@ -131,7 +169,11 @@ class Clock:
 
 
 def _updates_under_amp(owner: Any) -> int | None:
-    """AMP skips a step whose gradients overflow, and only these counts show it."""
+    """Returns the total number of parameter updates that a Trainer under AMP has made.
+
+    AMP skips a step whose gradients overflow, and the only sign is that this total stays the same.
+    Returns None if the owner does not use AMP, or if its kvstore makes the updates.
+    """
     if not hasattr(owner, "_amp_loss_scaler") or owner._update_on_kvstore:
         return None
     by_device = owner._optimizer._all_index_update_counts.values()
@@ -155,6 +197,9 @@ def owners() -> list[Any]:
 
 
 def watch(schedule: Any) -> None:
-    """Tell it of the next step, so that it can notice that nothing moves it."""
+    """Registers a schedule that has never moved, so that the next clock to step notifies it.
+
+    The schedule counts these steps, and warns if training goes on while nothing moves it.
+    """
     with lock:
         _watched.add(schedule)

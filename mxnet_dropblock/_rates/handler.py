@@ -1,4 +1,4 @@
-"""Moves a schedule from an Estimator or from ``Module.fit``."""
+"""The event handler through which an Estimator or ``Module.fit`` steps or updates a schedule."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from .schedules import Schedule
 def _will_never_validate() -> bool:
     """Whether MXNet's own ``Estimator.fit`` is running, and has no handler that validates.
 
-    An Estimator keeps neither its validation data nor its handlers, so only the running call can
-    tell. This serves only to refuse such a fit before it trains.
+    An Estimator keeps neither its validation data nor its handlers, so this function reads the
+    local variables of the running ``fit``. The answer serves only to refuse such a fit early.
     """
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") != events.Estimator.__module__:
@@ -31,7 +31,10 @@ def _will_never_validate() -> bool:
 
 
 def _update(schedule: AdaptiveSchedule, metric: Any, training: float) -> None:
-    """`metric` is the one of the validation that has just ended."""
+    """Updates the schedule from a validation that has just ended.
+
+    `metric` is the validation's metric, and `training` is the value of that metric in training.
+    """
     training, validation = metrics.as_errors(metric, training, metrics.figure_of(metric))
     schedule.update(training_error=training, validation_error=validation)
 
@@ -41,14 +44,18 @@ class ScheduleHandler(
 ):
     """Steps a schedule after each batch, or updates an `AdaptiveSchedule` after each validation.
 
-    It is an event handler for ``gluon.contrib.estimator``, and a ``batch_end_callback`` for
-    ``Module.fit``. There an `AdaptiveSchedule` also needs `eval_end` as the ``eval_end_callback``.
-    The figures are those of the first metric, which must be an accuracy or a loss of ``mx.metric``.
+    With an Estimator from ``gluon.contrib.estimator``, give the handler as one of the
+    ``event_handlers``. With ``Module.fit``, give it as a ``batch_end_callback``, and for an
+    `AdaptiveSchedule` also give its `eval_end` method as the ``eval_end_callback``.
+
+    For an `AdaptiveSchedule`, the handler takes the training error and the validation error from
+    the first metric. That metric must be an accuracy, a correlation, a loss or an error from
+    ``mx.metric``, or a subclass of one of these.
     """
 
-    _validations: metrics.ValidationWatch | None = None  # an Estimator's
-    _is_first_batch = True  # of a Module
-    _training: tuple[Any, float] | None = None  # a Module's metric, and its latest figure
+    _validations: metrics.ValidationWatch | None = None  # watches an Estimator's val_metrics
+    _is_first_batch = True  # whether the handler has yet to be called as a batch_end_callback
+    _training: tuple[Any, float] | None = None  # a Module's training metric, and its latest value
 
     def __init__(self, schedule: Schedule) -> None:
         checks.instance("schedule", schedule, Schedule, "a Schedule")
@@ -64,7 +71,11 @@ class ScheduleHandler(
             self._validations = metrics.ValidationWatch(estimator.val_metrics)
 
     def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        """By now a CheckpointHandler has loaded its files, wherever it is among the handlers."""
+        """Warn if a resumed Estimator has a new `AdaptiveSchedule`.
+
+        `train_begin` would be too early for this check: a CheckpointHandler that comes later among
+        the handlers has not loaded its files by then.
+        """
         schedule, trainer = self._schedule, getattr(estimator, "trainer", None)
         if isinstance(schedule, AdaptiveSchedule) and trainer:
             clock = clocks.clock_of(trainer)
@@ -76,11 +87,12 @@ class ScheduleHandler(
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         schedule, trainer = self._schedule, getattr(estimator, "trainer", None)
         if isinstance(schedule, AdaptiveSchedule):
-            # After a validation in mid-epoch the update is sure to come, and needs no reminder.
+            # After a validation in mid-epoch, epoch_end is sure to update the schedule. So turn off
+            # the schedule's warning that it has had no update.
             if not schedule._has_moved and self._validations and self._validations.has_news():
                 schedule._has_moved = True
         elif not isinstance(schedule, Ramp) and schedule not in clocks.followers_of(trainer):
-            if trainer:  # It has counted this batch already.
+            if trainer:  # The Trainer's count already includes this batch.
                 schedule._warn_if_restarting(trainer.optimizer.num_update - 1)
             schedule.step()
 
@@ -96,6 +108,7 @@ class ScheduleHandler(
             self._schedule.mistakes.report_missing_updates(self._schedule)
 
     def __call__(self, batch: Any) -> None:
+        """Act as the ``batch_end_callback`` of ``Module.fit``."""
         schedule, epoch = self._schedule, getattr(batch, "epoch", 0)
         is_first, self._is_first_batch = self._is_first_batch, False
         module = (getattr(batch, "locals", None) or {}).get("self")
@@ -106,18 +119,23 @@ class ScheduleHandler(
                 schedule.mistakes.check_resume(schedule, f"fit began at epoch {epoch}")
             self._read_training_figure(schedule, batch)
         elif not isinstance(schedule, Ramp) and (module is not None or not schedule._leader):
-            # With no Module, this is a Gluon loop, where a followed Trainer does the stepping.
+            # A call with no Module comes from a Gluon loop. If the schedule follows a Trainer in
+            # that loop, the Trainer steps the schedule, and the handler must not step it again.
             if epoch > 0:
                 schedule._warn_of_restart(f"fit began at epoch {epoch}", "to the batches so far")
             schedule.step()
 
     def _read_training_figure(self, schedule: AdaptiveSchedule, batch: Any) -> None:
-        """This runs at every batch, as the validation may reset this very metric."""
+        """Stores the training metric's latest value, for `eval_end` to use.
+
+        This runs after every batch, because the validation may reset and reuse the same metric.
+        """
         if self._training and batch.nbatch == 0 and not schedule._has_moved:
             schedule.mistakes.report_missing_updates(schedule)
         metric = metrics.first_of(batch.eval_metric)
         figure = metrics.figure_of(metric)
-        # A metric with no totals has no figure just after a Speedometer has reset it.
+        # A metric that keeps no totals for the epoch reports NaN just after a Speedometer has
+        # reset it. The previous value is then kept.
         if not (self._training and math.isnan(figure) and not metrics.count_of(metric)):
             self._training = metric, figure
 
@@ -135,7 +153,10 @@ class ScheduleHandler(
                 warn(message)
 
     def eval_end(self, batch: Any) -> None:
-        """The ``eval_end_callback`` of ``Module.fit``. Only an `AdaptiveSchedule` needs it."""
+        """Update an `AdaptiveSchedule` after a validation in ``Module.fit``.
+
+        Give this method as the ``eval_end_callback``. It does nothing for any other schedule.
+        """
         schedule = self._schedule
         if not isinstance(schedule, AdaptiveSchedule):
             return

@@ -1,4 +1,8 @@
-"""Turns MXNet's metrics into the two errors that an AdaptiveSchedule needs."""
+"""Turns MXNet's metrics into the training and validation errors that an AdaptiveSchedule needs.
+
+A *figure* is the number that a metric reports. For a *score*, such as an accuracy, a higher figure
+is better. For an *error*, such as a loss, a lower figure is better.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,10 @@ _HIGHEST_FRACTION = 1.001  # Rounding can take a correlation past 1.
 
 
 def first_of(metric: Any) -> Any:
-    """Returns the metric, or the first part of a composite one. Its kind must be known."""
+    """Returns the metric itself, or the first part of a composite metric.
+
+    Raises ValueError if that metric is neither a known score nor a known error.
+    """
     while isinstance(metric, metrics.CompositeEvalMetric) and metric.metrics:
         metric = metric.metrics[0]
     if not isinstance(metric, _SCORES + _ERRORS):
@@ -61,7 +68,8 @@ def figure_of(metric: Any) -> float:
             metric.sum_metric = metric.global_sum_metric
     figure = float(metric.get_name_value()[0][1])
     if isinstance(metric, _ACCURACIES) and count_of(metric):
-        # A subclass may only restate the accuracy, as a percentage or as an error rate.
+        # If a subclass merely restates the accuracy, as a percentage or as an error rate, return
+        # the plain accuracy, so that `as_errors` reads the figure the right way round.
         accuracy = float(metric.sum_metric / metric.num_inst)
         restated = 100 * accuracy, 1 - accuracy, 100 * (1 - accuracy)
         if any(math.isclose(figure, each, rel_tol=1e-5, abs_tol=1e-8) for each in restated):
@@ -70,7 +78,10 @@ def figure_of(metric: Any) -> float:
 
 
 def as_errors(metric: Any, *figures: float) -> list[float]:
-    """Returns the figures of such a metric in a form that is 0 for a perfect net."""
+    """Converts figures that `metric` has reported into errors, which are 0 for a perfect net.
+
+    If any figure of a score is clearly above 1, all the figures are read as percentages.
+    """
     if isinstance(metric, _SCORES):
         best = 100 if any(each > _HIGHEST_FRACTION for each in figures) else 1
         return [0.0 if each > best else 1 - each / best for each in figures]
@@ -82,8 +93,9 @@ def as_errors(metric: Any, *figures: float) -> list[float]:
 class ValidationWatch:
     """Tells from an Estimator's validation metrics whether it has validated again.
 
-    Two validations can give equal figures. So each metric's count is also replaced by an equal
-    float object of our own, which any later reset or update of that metric replaces in turn.
+    Comparing figures is not enough, as two validations can give equal figures. So `mark_as_read`
+    replaces each metric's count of samples with an equal float object, and remembers that object.
+    Any later reset or update of the metric puts another object there, which `has_news` detects.
     """
 
     def __init__(self, watched: list[Any]) -> None:
@@ -98,16 +110,21 @@ class ValidationWatch:
         self._figure = self._own_figure()
 
     def _own_figure(self) -> float | None:
-        """Returns the figure of a first metric that counts by itself, and not in `num_inst`."""
+        """Returns the first metric's figure if that metric keeps no count in `num_inst`.
+
+        Only a changed figure can show that such a metric was updated. Returns None if the metric
+        does keep that count, or has no figure yet.
+        """
         if count_of(self._first):
             return None
         try:
             figure = figure_of(self._first)
-        except ZeroDivisionError:  # Such a metric need not expect to be read while it is empty.
+        except ZeroDivisionError:  # A user's metric may divide by zero while it is empty.
             return None
         return None if math.isnan(figure) else figure
 
     def has_news(self) -> bool:
+        """Whether a validation has filled the metrics since the last `mark_as_read`."""
         pairs = zip(map(count_of, self._watched), self._counts)
         if any(count and count is not marked for count, marked in pairs):
             return True

@@ -1,4 +1,8 @@
-"""Notices the usual mistakes in the use of an AdaptiveSchedule, and warns of each once."""
+"""Notices the usual mistakes in the use of an AdaptiveSchedule, and warns of each once.
+
+The *figures* are the training error and the validation error that the user gives to ``update``.
+Their *ratio* is the training error over the validation error.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,8 @@ from . import clocks
 _UPDATES_WITHOUT_TRAINING = 3
 _VALIDATIONS_WITHOUT_UPDATE = 8
 _UPDATES_THAT_SHOW_A_RISE = 5
-# The upper limit is the wider one, because an early training error is a mean over an epoch in which
-# the net was still poor.
+# A first ratio outside these limits suggests that the figures have different units. The upper limit
+# is wider, because an early training error is a mean over an epoch in which the net was still poor.
 _LOWEST_USUAL_RATIO, _HIGHEST_USUAL_RATIO = 1 / 5, 8
 
 _HOW_TO_RESUME = (
@@ -24,15 +28,15 @@ _HOW_TO_RESUME = (
 
 
 class MistakeFinder:
-    """Holds what one schedule has seen in this process. Nothing in it changes a rate."""
+    """Watches how one AdaptiveSchedule is used in this process. It warns, but changes no rate."""
 
     def __init__(self) -> None:
         self._updates = 0
         self._has_trained = False  # whether one of the schedule's layers has ever run in training
-        self._idle_updates = 0  # those since one of its layers last did
+        self._idle_updates = 0  # the updates since the layers last trained; see _check_training
         self._steps_at_last_update = clocks.steps_so_far
         self._first_figures: list[tuple[float, float]] = []
-        self._validations = 0
+        self._validations = 0  # the validations seen before the schedule's first update
         self._steps_at_last_prediction = 0
         self._reported: set[str] = set()
 
@@ -47,7 +51,10 @@ class MistakeFinder:
     def note_update(
         self, schedule: Any, training: float, validation: float, is_learning: bool
     ) -> None:
-        """`is_learning` says that the schedule had no reference before this update."""
+        """Counts an update of the schedule, and runs the checks that are due.
+
+        `is_learning` says that the schedule had no reference before this update.
+        """
         self._updates += 1
         # A schedule that was loaded or copied in mid-run has not seen the run's first figures.
         if schedule.position == self._updates <= _UPDATES_THAT_SHOW_A_RISE:
@@ -69,11 +76,16 @@ class MistakeFinder:
             )
 
     def _check_training(self, schedule: Any) -> None:
-        """Once its layers have trained, updates are suspect only while some other net trains."""
+        """Warns if the schedule gets several updates while none of its layers trains.
+
+        Until the layers first train, every update counts towards the warning. After that, an update
+        counts only if some Trainer or Module has stepped, which suggests that another net trains.
+        """
         if not self._has_trained or clocks.steps_so_far != self._steps_at_last_update:
             self._idle_updates += 1
         self._steps_at_last_update = clocks.steps_so_far
-        # The first update after its layers' own training is counted too.
+        # The first update after the layers have trained is counted too, though it is no mistake.
+        # So the limit is one higher once they have trained.
         if self._idle_updates == _UPDATES_WITHOUT_TRAINING + self._has_trained:
             self.report_other_net(
                 f"{schedule!r} has had several updates, but none of its layers has trained "
@@ -83,9 +95,10 @@ class MistakeFinder:
             )
 
     def _check_units(self, schedule: Any, is_learning: bool) -> None:
-        """Both of the first two updates must show the gap, as one freak figure is common.
+        """Warns if the two figures are so far apart that they seem to have different units.
 
-        A low ratio is no surprise to a schedule that was given its reference for a resumed run.
+        Both of the first two updates must show the gap, as one freak figure is common. A low ratio
+        is accepted if the user gave the reference, since a resumed run may be overfitting already.
         """
         ratios = [a / b if b else 1 for a, b in self._first_figures]
         is_too_low = is_learning and max(ratios) < _LOWEST_USUAL_RATIO
@@ -100,7 +113,11 @@ class MistakeFinder:
             )
 
     def _check_direction(self, schedule: Any) -> None:
-        """Only the training figure must rise steadily, as the other one is noisier."""
+        """Warns if both figures have risen over the first updates, as accuracies would.
+
+        The training figure must rise steadily. The validation figure is noisier, so it only has to
+        end higher than it began.
+        """
         training, validation = zip(*self._first_figures)
         rise, largest_dip = training[-1] - training[0], -np.diff(training).min()
         if rise > 10 * max(largest_dip, 0) and validation[0] < validation[-1]:
@@ -111,7 +128,11 @@ class MistakeFinder:
             )
 
     def note_prediction(self, schedule: Any, steps: int) -> None:
-        """`steps` counts the optimizer's steps for which the schedule has had no update."""
+        """Counts validations, and warns if there are many before the schedule's first update.
+
+        The schedule calls this when one of its layers runs outside training. `steps` is the number
+        of optimizer steps that have trained its layers so far.
+        """
         # A net that predicts at every step, as in self-training, is not being validated.
         if steps - self._steps_at_last_prediction > 1:
             self._validations += 1
@@ -134,11 +155,14 @@ class MistakeFinder:
         )
 
     def check_resume(self, schedule: Any, evidence: str) -> None:
-        """Call this when `evidence` shows that the run began before this process did."""
+        """Warns if a resumed run has a new schedule that must still learn its reference.
+
+        `evidence` begins the warning, and says what shows that the run was resumed.
+        """
         if schedule.position == 0 and schedule.reference is None:
-            self._reported.add("units")  # That warning would name the same remedy.
+            self._reported.add("units")  # The warning about units would name the same remedy.
             self._report(
                 "resume",
-                f"{evidence}, but {schedule!r} is new, so it will take any overfitting so far for "
-                f"the run's own gap. To resume, {_HOW_TO_RESUME}",
+                f"{evidence}, but {schedule!r} is new, so it will treat any overfitting so far as "
+                f"normal for this run. To resume, {_HOW_TO_RESUME}",
             )

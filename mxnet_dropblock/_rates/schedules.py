@@ -16,9 +16,12 @@ from . import clocks
 
 
 class Schedule:
-    """Sets the share of its `p` that each layer holding this schedule drops.
+    """Changes the drop rate of its layers as training goes on.
 
-    A step takes effect at the next call, also inside a hybridized network, and costs the same for
+    A schedule has a *position*, which each step raises by one, and a *share* from 0 to 1, which
+    depends on the position. Each layer that has the schedule drops its own `p` times that share.
+
+    A step takes effect at the next call, even inside a hybridized network, and costs the same for
     any number of layers.
 
     Parameters
@@ -27,15 +30,16 @@ class Schedule:
         Maps a position, an int from 0 up, to a share from 0 to 1.
     """
 
-    _PATIENCE = 200  # the optimizer's steps, before a schedule that stands still is reported
-    _idle_steps = 0
+    _PATIENCE = 200  # A schedule that has not moved after this many optimizer steps warns.
+    _idle_steps = 0  # the optimizer steps that trained its layers before the schedule first moved
 
     def __init__(self, curve: Callable[[int], float]) -> None:
         if not callable(curve):
             raise checks.refusal("curve", "a function of the position", curve)
         self._curve = curve
         self._position, self._share = 0, Share(self._share_at(0))
-        self._leader: object = None
+        self._leader: object = None  # identifies the Trainer that it follows; see clocks.Followers
+        # Whether it has been stepped or set. True turns off the reminders to step or resume it.
         self._has_moved = False
 
     @property
@@ -66,9 +70,9 @@ class Schedule:
             self._move_to(self._position + 1)
 
     def follow(self, trainer: Any) -> None:
-        """Step after each ``step`` or ``update`` of a ``gluon.Trainer``.
+        """Make the schedule step after each ``step`` or ``update`` of a ``gluon.Trainer``.
 
-        A schedule follows one trainer at a time, and with None it follows none.
+        A schedule follows one trainer at a time. After ``follow(None)`` it follows no trainer.
         """
         if trainer is None:
             self._leader = None
@@ -78,7 +82,11 @@ class Schedule:
         clocks.Followers.of(trainer).add(self)
 
     def note_call(self, caller: Any, is_training: bool, is_recorded: bool) -> None:
-        """`caller` is equal for the calls of one layer, or of one graph, on one context."""
+        """The package calls this before each call in which the schedule's layers may drop.
+
+        `caller` is a key that is the same for all calls of one layer, or of one graph, on one
+        context. `is_recorded` says whether the call can give gradients.
+        """
         if is_training and not self._has_moved:
             clocks.watch(self)
 
@@ -86,13 +94,15 @@ class Schedule:
         """The package calls this whenever one of the schedule's layers runs outside training."""
 
     def saved_state(self) -> dict[str, Any]:
-        """For `save_state`."""
+        """Return the fields that `save_state` writes for this schedule."""
         return {"position": self.position}
 
     def check_saved_state(self, state: dict[str, Any], owner: str) -> None:
+        """Raise ValueError if `state` cannot be restored. `owner` names the layer in the error."""
         self._share_at(checks.integer(f"the position of {owner}", state["position"]))
 
     def restore_state(self, state: dict[str, Any]) -> None:
+        """Restore the fields that `load_state` has read and checked."""
         self.position = state["position"]
 
     def _move_to(self, position: int) -> None:
@@ -104,12 +114,13 @@ class Schedule:
         if steps > 0:
             self._warn_of_restart(f"the trainer has taken {steps} steps", f"= {steps}")
 
-    def _warn_of_restart(self, evidence: str, position: str) -> None:
+    def _warn_of_restart(self, evidence: str, how_to_set: str) -> None:
+        """Warns once if the schedule has never moved, though `evidence` shows a resumed run."""
         if not self._has_moved:
             self._has_moved = True
             warn(
                 f"{evidence}, but {self!r} starts at position 0. To resume, call load_state or set "
-                f"schedule.position {position}; to start afresh, set it to 0"
+                f"schedule.position {how_to_set}; to start afresh, set it to 0"
             )
 
     def _note_idle_step(self) -> None:
@@ -121,8 +132,8 @@ class Schedule:
         warn(
             f"{self!r} is still at position 0 after {self._PATIENCE} steps of the optimizer, so "
             f"its layers drop {self.share:.0%} of their p. Step it with schedule.follow(trainer), "
-            "a ScheduleHandler or schedule.step(), or give the layers ramp= in its place. If it "
-            "counts epochs, set schedule.position = 0 to quiet this"
+            "a ScheduleHandler or schedule.step(), or give the layers ramp= in its place. If you "
+            "step it once an epoch, set schedule.position = 0 to turn off this warning"
         )
 
     def _share_at(self, position: int) -> float:
@@ -136,7 +147,7 @@ class Schedule:
 
 
 class FiniteSchedule(Schedule):
-    """One that rises over a known number of positions."""
+    """The base class of the schedules that rise from 0 to 1 over a known number of steps."""
 
     def __init__(self, steps: int, start: int = 0) -> None:
         self._steps = checks.integer("steps", steps, least=1)
@@ -161,35 +172,39 @@ class LinearSchedule(FiniteSchedule):
     Parameters
     ----------
     steps : int
-        How many positions the rise from 0 to each layer's `p` takes. The rate then stays there.
+        The number of steps in which the rate rises from 0 to each layer's `p`. It then stays there.
     start : int, default 0
         The last position at which nothing is dropped.
     """
 
 
 class CosineSchedule(FiniteSchedule):
-    """Like `LinearSchedule`, but along half a cosine wave: slowly at both ends."""
+    """Raises the rate along half a cosine wave, so that it rises slowly at both ends.
+
+    The parameters `steps` and `start` mean the same as in `LinearSchedule`.
+    """
 
     def _rise(self, position: int) -> float:
         return (1 - math.cos(math.pi * super()._rise(position))) / 2
 
 
 class CompoundSchedule(Schedule):
-    """Rises slowly, then fast, and levels off, as the in-tree ``GPUDropblock`` did.
+    """Raises the rate slowly, then fast, and levels off, as the in-tree ``GPUDropblock`` did.
 
     Parameters
     ----------
     constant : float
-        Step `i`, counted from 1, shrinks the remaining distance to `p` by the share
-        ``i / constant``. Half of it is gone after about ``1.18 * sqrt(constant)`` steps.
+        Step `i`, counted from 1, shrinks the remaining distance to `p` by the fraction
+        ``i / constant``. The rate reaches half of `p` after about ``1.18 * sqrt(constant)`` steps.
     """
 
     def __init__(self, constant: float) -> None:
-        # With a larger constant, resuming would take too long.
+        # Resuming computes the rise step by step, which would take too long for a larger constant.
         if not checks.is_number(constant) or not 0 < constant <= 1e12:
             raise checks.refusal("constant", "a number above 0 and at most 1e12", constant)
         self._constant = float(constant)
-        self._known = 0, 1.0  # a position and its remaining distance, to carry on from
+        # The last position computed and its remaining distance, from which `_rise` carries on.
+        self._known = 0, 1.0
         super().__init__(self._rise)
 
     def _rise(self, position: int) -> float:

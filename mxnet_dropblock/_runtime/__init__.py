@@ -1,1 +1,1 @@
-"""The library, the process that it runs in, and checks of arguments."""
+"""Loads the C++ library, tells it which thread and worker it runs in, and checks arguments."""

@@ -15,7 +15,7 @@ def refusal(name: str, expected: str, value: Any) -> ValueError:
 
 
 def is_number(value: Any) -> bool:
-    """Python counts True and False as numbers, but as an argument they are a mistake."""
+    """Whether `value` is a real number. True and False do not count: they are likely mistakes."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
@@ -43,7 +43,7 @@ def seed(value: Any, name: str = "seed") -> int:
 
 
 def from_text(name: str, text: str, most: int) -> int:
-    """An integer from an environment variable."""
+    """Returns the integer, from 0 to `most`, that the text of an environment variable holds."""
     return integer(name, int(text) if text.strip().isdecimal() else text, most=most)
 
 
@@ -53,14 +53,14 @@ def instance(name: str, value: Any, kind: Any, expected: str) -> None:
 
 
 class Default(float):
-    """A default that can be told from the same number given by the caller."""
+    """A default float, whose type distinguishes it from an equal number that the caller gave."""
 
 
 class DefaultSize(int):
-    """The same for an integer."""
+    """A default integer, whose type distinguishes it from an equal number that the caller gave."""
 
 
-DEFAULT_P, DEFAULT_BLOCK_SIZE = Default(0.1), DefaultSize(7)  # the layer's
+DEFAULT_P, DEFAULT_BLOCK_SIZE = Default(0.1), DefaultSize(7)  # the defaults of the layer
 
 
 def is_given(value: Any) -> bool:
@@ -68,7 +68,7 @@ def is_given(value: Any) -> bool:
 
 
 def alone(name: str, value: Any, **others: Any) -> None:
-    """Refuse each of `others` that was given, if `value` was."""
+    """Raises ValueError if the caller gave the argument `name` together with any of `others`."""
     for other, given in others.items():
         if value is not None and is_given(given):
             raise ValueError(
@@ -77,6 +77,6 @@ def alone(name: str, value: Any, **others: Any) -> None:
 
 
 def rate(p: Any, keep_prob: Any) -> float:
-    """The fraction to drop."""
+    """Returns the fraction to drop, which the caller gave as either `p` or `keep_prob`."""
     alone("keep_prob", keep_prob, p=p)
     return fraction("p", p) if keep_prob is None else 1 - fraction("keep_prob", keep_prob)

@@ -14,18 +14,20 @@ def make(kind: str, **fields: Any) -> dict[str, Any]:
 
 
 def fields_of(name: str, value: Any, *keys: str) -> list[Any]:
-    """The values of a dictionary that must have exactly these keys."""
+    """Returns a dictionary's values in the order of `keys`. It must have exactly those keys."""
     if not isinstance(value, dict) or value.keys() != set(keys):
         raise checks.refusal(name, f"a dictionary with the keys {', '.join(keys)}", value)
     return [value[key] for key in keys]
 
 
 def read(kind: str, document: Any, *keys: str) -> list[Any]:
-    """The fields of a document that `make` wrote."""
+    """Returns the values for `keys` from a dictionary that `make` built for this `kind`."""
     expected = make(kind)
-    # These come first, as another format or a later version would have other keys too.
-    for key in expected if isinstance(document, dict) else ():
-        found = document.get(key)
-        if type(found) is not type(expected[key]) or found != expected[key]:
-            raise checks.refusal(f"the state's {key}", f"{expected[key]!r} in this release", found)
+    # The format and the version are checked first. Another format or a later version would have
+    # other keys too, and an error about those keys would hide the cause.
+    if isinstance(document, dict):
+        for key, wanted in expected.items():
+            found = document.get(key)
+            if type(found) is not type(wanted) or found != wanted:
+                raise checks.refusal(f"the state's {key}", f"{wanted!r} in this release", found)
     return fields_of("the state", document, *expected, *keys)[len(expected) :]

@@ -1,4 +1,4 @@
-"""Imports MXNet around the traps of installing it, and names the remedy where that fails."""
+"""Imports MXNet despite common faults of its installation, and names a remedy if that fails."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ PACKAGE = __name__.partition(".")[0]
 LIBRARY = Path(__file__).resolve().parent.with_name("libdropblock.so")
 WAS_MXNET_IMPORTED_FIRST = "mxnet" in sys.modules
 
-# What mxnet-cu112 to cu117 link to, by the folder of NVIDIA's package, in the order of dependence.
+# The CUDA libraries that mxnet-cu112 to cu117 link to. Each key is the library's folder in NVIDIA's
+# pip packages. A library comes after the libraries that it depends on.
 _CUDA_LIBRARIES = {
     "cuda_runtime": "libcudart.so.11.0",
     "cublas": "libcublas.so.11",
@@ -30,7 +31,7 @@ _CUDA_LIBRARIES = {
     "cudnn": "libcudnn.so.8",
 }
 _ARRAY = c_void_p, c_size_t
-# The result and the arguments of the library's functions, from src/mxnet.
+# The result type, and then the argument types, of each function that src/mxnet exports.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "WhyPortable": (c_char_p,),
     "Schemas": (c_char_p,),
@@ -57,12 +58,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 _IN_THE_SOURCE = "in mxnet_dropblock's source folder, run"
 _NUMPY = 'pip install "numpy<1.24"' if sys.version_info < (3, 12) else 'pip install "numpy<2"'
-# By a pattern for the error's text.
+# Each key is a regular expression for the text of an import error. The first match decides.
 _REMEDIES = {
     "No module named '(mxnet|numpy)'": (
         f'{_IN_THE_SOURCE} pip install ".[cpu]", or ".[cu112]" for the GPU'
     ),
-    "No module named 'distutils": "from Python 3.12 on, MXNet needs pip install setuptools",
+    "No module named 'distutils": (
+        "from Python 3.12 on, MXNet needs setuptools: run pip install setuptools"
+    ),
     r"libgomp\.so": "install the system's libgomp1 (on Red Hat, libgomp)",
     r"libquadmath\.so": "install the system's libquadmath0 (on Red Hat, libquadmath)",
     r"libcuda\.so": (
@@ -81,13 +84,19 @@ _REMEDIES = {
         f'cu117, {_IN_THE_SOURCE} pip install ".[cuda-libs]", '
         "and import mxnet_dropblock before mxnet"
     ),
-    "onnx": "MXNet imports onnx where it is installed: pip install onnx==1.13.1, or uninstall it",
+    "onnx": (
+        "MXNet imports onnx whenever onnx is installed: pip install onnx==1.13.1, or uninstall onnx"
+    ),
     "numpy|NumPy": f"a package was built for another NumPy: {_NUMPY}, and reinstall that package",
 }
 
 
 def is_running_doctor() -> bool:
-    """``python -m`` imports the package before the command runs, which must not need MXNet."""
+    """Whether the package is being imported for ``python -m mxnet_dropblock doctor``.
+
+    ``python -m`` imports the package before it runs the command. That import must then leave MXNet
+    out, because doctor has to work where MXNet is broken.
+    """
     return sys.argv[:2] == ["-m", "doctor"] and any(
         each.frame.f_locals.get("mod_name") == PACKAGE
         for each in inspect.stack(0)
@@ -113,7 +122,10 @@ def check_numpy(version: str) -> None:
 
 
 def _load_cuda_libraries() -> None:
-    """NVIDIA's packages lie where MXNet does not search, but it finds what is already loaded."""
+    """Loads the CUDA libraries from NVIDIA's pip packages, if those are installed.
+
+    MXNet does not search the folders of those packages, but it finds a library that is loaded.
+    """
     package = importlib.util.find_spec("nvidia")
     for root in (package and package.submodule_search_locations) or ():
         for folder, name in _CUDA_LIBRARIES.items():
@@ -122,7 +134,11 @@ def _load_cuda_libraries() -> None:
 
 
 def _import_mxnet() -> Any:
-    # Not to disturb an MXNet that needs none, or a system that has its own.
+    """Imports MXNet. If a CUDA library is missing, loads it from pip's packages and tries again.
+
+    The plain import comes first, so that no CUDA library is loaded for an MXNet that needs none,
+    or on a system that has its own CUDA libraries.
+    """
     try:
         return importlib.import_module("mxnet")
     except OSError as error:
@@ -139,7 +155,7 @@ def import_mxnet() -> Any:
     with _naming_the_remedy():
         numpy = importlib.import_module("numpy")
     check_numpy(numpy.__version__)
-    # MXNet uses this alias, which NumPy 1.24 removed. Asking with hasattr would warn.
+    # MXNet uses this alias, which NumPy 1.24 removed. Testing for it with hasattr would warn.
     vars(numpy).setdefault("bool", bool)
     with _naming_the_remedy():
         mxnet = _import_mxnet()
@@ -164,7 +180,7 @@ def _naming_the_remedy() -> Any:
 
 
 def open_library() -> ctypes.CDLL:
-    """This needs neither MXNet nor a driver."""
+    """Opens libdropblock.so and declares its functions. This needs no MXNet and no GPU driver."""
     if not LIBRARY.exists():
         raise ImportError(f"{LIBRARY} has not been built: run pip install . in the source folder")
     with _naming_the_remedy():

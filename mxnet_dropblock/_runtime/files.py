@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writes a file in such a way that a failure leaves the old file intact."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import Iterator
 
 @contextlib.contextmanager
 def replacing(filename: str | os.PathLike[str]) -> Iterator[Path]:
-    """A path to write to, whose file then takes the place of `filename`.
+    """Yields a temporary path to write to. If the writing succeeds, that file replaces `filename`.
 
-    As with a plain write, a symbolic link stays one, and the file keeps its mode.
+    As with a plain write, a symbolic link stays a link, and the file keeps its permissions.
     """
     given = Path(filename)
-    if given.exists() and not given.is_file():  # a pipe or a device cannot be replaced
+    if given.exists() and not given.is_file():  # A pipe or a device cannot be replaced.
         yield given
         return
     target = Path(os.path.realpath(given))

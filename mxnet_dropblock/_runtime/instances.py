@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 
 class Register:
-    """Holds objects for as long as something else does. Any thread may use it."""
+    """A set of objects that does not keep its members alive. Any thread may use it."""
 
     def __init__(self) -> None:
         self._members: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -49,14 +49,19 @@ def _with_subclasses(kind: type) -> list[type]:
 def search_heap(*kinds: type) -> list[Any]:
     """Returns the instances of these classes, except for those that ``gc.freeze()`` has hidden.
 
-    This takes longer the more objects the program has, so use it only where nothing else can do.
-    It asks for the objects that refer to the classes. A list of all objects would hold the tuples
-    that other threads are still building, and those threads would then die of a SystemError.
+    This takes longer the more objects the program has, so use it only as a last resort.
+
+    It asks the garbage collector only for the objects that refer to the classes. A list of all
+    objects would hold the tuples that other threads are still building, and those threads would
+    then die of a SystemError.
     """
     classes = [each for kind in kinds for each in _with_subclasses(kind)]
     return [each for each in gc.get_referrers(*classes) if issubclass(type(each), kinds)]
 
 
 def made_before_import(*kinds: type) -> list[Any]:
-    """Returns the instances of these classes of MXNet's that are older than our patches."""
+    """Returns the instances of these MXNet classes that exist while this package is imported.
+
+    Our patches did not see them being made. They can exist only if MXNet was imported first.
+    """
     return search_heap(*kinds) if WAS_MXNET_IMPORTED_FIRST else []

@@ -1,4 +1,7 @@
-"""What each operator declares in C++ (src/ops/schema.h), for Python to read."""
+"""The operators' schemas: the inputs, outputs and arguments that each declares in C++.
+
+src/ops/schema.h defines a schema, and the library hands all of them to Python as JSON.
+"""
 
 from __future__ import annotations
 
@@ -8,26 +11,28 @@ from typing import Any, Mapping, NamedTuple
 
 from .library import native
 
-Attributes = Mapping[str, Any]  # of a node or a call, as text or as Python values
+Attributes = Mapping[str, Any]  # the arguments of a node or a call, as text or as Python values
 
 
 class Port(NamedTuple):
-    """An input or an output."""
+    """An input or an output of an operator."""
 
     name: str
     role: str  # 'data', 'shape', 'mask', 'setting' or 'state'
-    flag: str | None  # the argument that must be True for a node to have it
-    size: int  # of a setting
+    flag: str | None  # the argument that must be True for a node to have this port, if any
+    size: int  # the number of elements, for a port whose role is 'setting'
 
 
 class Argument(NamedTuple):
     name: str
     type: str
     default: str | None
-    if_none: str | None  # where None reads like "none at all": what to pass for that
+    # None selects the default, but a user may pass it to turn something off. Where that mistake is
+    # likely, this is the advice that the warning gives, such as "to drop nothing, pass p=0".
+    if_none: str | None
 
     def parse(self, text: str) -> Any:
-        """For text that the operator has accepted."""
+        """Returns the Python value of `text`, which the operator must already have accepted."""
         if self.type == "boolean":
             return text in ("True", "true", "1")
         if "int" in self.type:
@@ -40,7 +45,7 @@ class Argument(NamedTuple):
 
 
 def text_of(attributes: Attributes, name: str) -> str | None:
-    """An attribute as the operator sees it, to which None is the same as absent."""
+    """Returns an attribute as text, or None if it is absent. Operators treat "None" as absent."""
     text = str(attributes.get(name)).strip()
     return None if text == "None" else text
 
@@ -52,12 +57,16 @@ class Schema:
         self.help: list[list[str]] = fields[2]  # each entry's name, type and description
         self._inputs, self._outputs = ([Port(*each) for each in ports] for ports in fields[3:5])
         self.arguments = {each[0]: Argument(*each) for each in fields[5]}
-        self.draws: bool = fields[6]
-        self.can_be_layer: bool = fields[7]
+        self.draws: bool = fields[6]  # whether the operator can take random numbers
+        self.can_be_layer: bool = fields[7]  # whether its nodes can follow a layer's record
+        # The name of the input that the first output equals when nothing is dropped.
         self.passes_through: str | None = fields[8]
 
     def value(self, attributes: Attributes, name: str) -> Any:
-        """An argument's value or default. None if it has neither, or is not this operator's."""
+        """Returns an argument's value in `attributes`, or else its default.
+
+        Returns None if the argument has neither, or if this operator has no such argument.
+        """
         argument = self.arguments.get(name)
         text = argument and (text_of(attributes, name) or argument.default)
         return argument.parse(text) if argument and text else None
@@ -76,11 +85,14 @@ class Schema:
         return [each for each in ports if not each.flag or self._is_set(attributes, each.flag)]
 
     def _is_set(self, attributes: Attributes, flag: str) -> bool:
-        """Every flag of a port is off by default, so most calls have nothing to parse."""
+        """Whether a boolean argument that switches a port on is True.
+
+        Every such argument is False by default, so an absent argument needs no parsing.
+        """
         return flag in attributes and bool(self.value(attributes, flag))
 
 
 SCHEMAS = {each[0]: Schema(each) for each in json.loads(native.DropblockSchemas(), strict=False)}
 PUBLIC = [name for name in SCHEMAS if not name.startswith("_")]
-PORTABLE_PREFIX = "_portable_"  # of each operator's name on the portable path
+PORTABLE_PREFIX = "_portable_"  # begins each operator's name on the portable path
 DROPBLOCK = SCHEMAS["GPUDropblock"]  # the layer's operator

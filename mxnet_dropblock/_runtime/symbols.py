@@ -1,6 +1,8 @@
-"""A symbol as JSON and back, just as it is in memory.
+"""Converts a symbol to JSON and back, exactly as it is in memory.
 
-``Symbol.tojson`` and ``mx.sym.load_json`` would part its nodes from their records.
+A layer's node holds the number of a *record*, which keeps the layer's changeable values. Our
+patches make ``Symbol.tojson`` write the values in place of that number, and ``mx.sym.load_json``
+create new records. The functions here keep the numbers, so each node keeps its record.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.base import _LIB, check_call
 
-# Indexing gives the library's own functions, where an attribute may have been patched.
+# Indexing _LIB gives MXNet's original functions. Its attributes of the same names may be patched.
 _save, _load = _LIB["MXSymbolSaveToJSON"], _LIB["MXSymbolCreateFromJSON"]
 
 

@@ -1,6 +1,8 @@
 """Tells the operator which worker, and which forked child, this process is.
 
-Processes that were given the same seeds then draw different masks.
+Processes that were given the same seeds then draw different masks. A process's *rank* is its number
+among the workers of a distributed run. Its *lineage* is a number that identifies it among forked
+children, and is 0 in a process that was not forked.
 """
 
 from __future__ import annotations
@@ -26,7 +28,11 @@ def _number(name: str) -> int | None:
 
 
 def _byteps_rank() -> int | None:
-    """BytePS numbers the machines in DMLC_WORKER_ID, and the workers on each apart from that."""
+    """Returns this worker's rank under BytePS, or None if BytePS did not start it.
+
+    BytePS numbers the machines in DMLC_WORKER_ID, and the workers within each machine in
+    BYTEPS_LOCAL_RANK. The two are combined unless BYTEPS_GLOBAL_RANK gives the rank.
+    """
     local, whole = _number("BYTEPS_LOCAL_RANK"), _number("BYTEPS_GLOBAL_RANK")
     if local is None or whole is not None:
         return whole
@@ -34,11 +40,16 @@ def _byteps_rank() -> int | None:
 
 
 def _launchers_rank() -> int | None:
-    """A worker inherits the variables of every launcher above it, so the innermost comes first."""
+    """Returns the rank that a launcher has put in the environment, or None if there is no rank.
+
+    One launcher may start another, and a worker inherits the variables of them all. So the list
+    begins with the launchers that are innermost in such a chain.
+    """
     ranks = [
         _byteps_rank(),
         _number("HOROVOD_RANK"),
-        # MXNet's launch.py starts all of these workers itself, under whatever started it.
+        # In local mode, MXNet's launch.py starts every worker itself. They all inherit one rank
+        # from any launcher that started launch.py, so only DMLC_TASK_ID tells them apart.
         _number("DMLC_TASK_ID") if os.environ.get("DMLC_JOB_CLUSTER") == "local" else None,
         _number("OMPI_COMM_WORLD_RANK"),
         _number("MV2_COMM_WORLD_RANK"),
@@ -59,13 +70,17 @@ def _is_kvstore_worker() -> bool:
 
 
 class _Process:
+    """This process's rank and lineage, and what is needed to find them."""
+
     def __init__(self) -> None:
         self.rank = self.lineage = self.forks = 0
         self.kvstore_rank: int | None = None
-        # A worker that has yet to learn its rank must still not be like the others.
+        # A worker uses this random rank until it learns its real rank, so that it never draws the
+        # same masks as the other workers.
         self.stand_in = secrets.randbits(32)
-        self.awaited_kvstore: str | None = None  # the kind that a Trainer will make
-        self.early_kvstores: dict[str, Any] = {}  # by kind, until a Trainer takes it
+        self.awaited_kvstore: str | None = None  # the kind of kvstore that a Trainer will make
+        # The kvstores that `join_early` has made, by kind. Each stays until a Trainer takes it.
+        self.early_kvstores: dict[str, Any] = {}
 
     def find_rank(self) -> int:
         if os.environ.get(_OVERRIDE):
@@ -78,7 +93,7 @@ class _Process:
     def update(self) -> None:
         rank = self.find_rank()
         if rank != self.rank:
-            mx.nd.waitall()  # or timing would decide which rank a pending call sees
+            mx.nd.waitall()  # Otherwise timing would decide which rank a pending call sees.
             self.rank = rank
             native.DropblockSetProcessIdentity(self.rank, self.lineage)
 
@@ -94,7 +109,10 @@ class _Process:
             trainer._init_kvstore = functools.partial(_start_kvstore, trainer)
 
     def join_early(self) -> None:
-        """Make a Trainer's kvstore now. It would do so only after the first masks are drawn."""
+        """Makes the distributed kvstore that a Trainer will need, to learn the rank from it.
+
+        The Trainer itself would make that kvstore only after the first masks have been drawn.
+        """
         kind, self.awaited_kvstore = self.awaited_kvstore, None
         if kind and self.kvstore_rank is None:
             self.early_kvstores[kind] = mx.kv.create(kind)
@@ -103,13 +121,16 @@ class _Process:
         self.forks += 1
 
     def in_child(self) -> None:
-        self.awaited_kvstore = None  # a data loader's worker is no node of the cluster
+        self.awaited_kvstore = None  # A child, such as a data loader, must not join the cluster.
         self.lineage, self.forks = native.DropblockSequenceKey(self.lineage, self.forks), 0
         native.DropblockSetProcessIdentity(self.rank, self.lineage)
 
 
 def _start_kvstore(trainer: Any) -> None:
-    """The first Trainer that needs a kvstore gets the one that was made early."""
+    """Runs in place of a Trainer's ``_init_kvstore``, to hand it the kvstore from `join_early`.
+
+    Only the first Trainer that needs a kvstore of that kind gets it.
+    """
     del trainer._init_kvstore
     kind = trainer._kvstore_params["kvstore"]
     trainer._kvstore_params["kvstore"] = process.early_kvstores.pop(kind, kind)
@@ -117,7 +138,10 @@ def _start_kvstore(trainer: Any) -> None:
 
 
 def _see_earlier_objects() -> None:
-    """Kvstores and Trainers that were made before this import. MXNet keeps no list of them."""
+    """Tells `process` of the kvstores and Trainers that were made before this import.
+
+    MXNet keeps no list of them, so this searches the heap.
+    """
     if not _is_kvstore_worker():
         return
     for each in instances.made_before_import(mx.kv.KVStore, mx.gluon.Trainer):
@@ -131,4 +155,5 @@ process = _Process()
 process.update()
 _see_earlier_objects()
 os.register_at_fork(before=process.before_fork, after_in_child=process.in_child)
-atexit.register(process.early_kvstores.clear)  # the servers wait for each worker to leave
+# Free any kvstore that no Trainer took, because the servers wait for each worker to leave.
+atexit.register(process.early_kvstores.clear)
