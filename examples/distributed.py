@@ -65,7 +65,7 @@ def work(epochs: int, ctx: mx.Context) -> None:
             metric.update(labels, scores)
         # Send worker 0's errors to every worker, so that all the schedules choose the same rate.
         errors = 1 - mx.nd.array([metric.get()[1], common.accuracy(net, validation, ctx)])
-        # Under a new key each time. The servers would take a push for a gradient.
+        # The key is new each time, since the servers take a push to an old key for a gradient.
         kvstore.broadcast(FIRST_FREE_KEY + epoch, errors, out=errors)
         schedule.update(training_error=errors[0], validation_error=errors[1])
 

@@ -7,7 +7,7 @@ layer, and `add_dropblock` puts it into an existing network.
 
 from ._runtime.environment import is_running_doctor as _is_running_doctor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if not _is_running_doctor():
     # The library comes first, as it imports MXNet.

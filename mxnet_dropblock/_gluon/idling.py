@@ -23,7 +23,7 @@ def describe_input(record: Record, x: Any) -> Any:
     For a seeded layer they include the context, because such a layer gives a number to each context
     that it runs on.
     """
-    return x.shape[1:], record.is_sequence and x.ctx
+    return x.shape[1:], x.dtype, record.is_sequence and x.ctx
 
 
 def skips_call(record: Record, x: Any) -> bool:

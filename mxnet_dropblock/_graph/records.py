@@ -156,6 +156,7 @@ class Record:
             wait_for_pending_calls()
         with lock:
             self.settings = new = replace(self.settings, **changes)
+            self.accepted_input = None  # A new block may not fit that input.
             native.DropblockAssignRecord(
                 self._handle,
                 new.applied_p,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import json
+import re
 from typing import Any, Callable
 
 import mxnet as mx
@@ -21,7 +21,7 @@ class _PlainGraph:
     """Runs a graph without its layers, for the calls in which none of them drops anything.
 
     The layers also check their inputs, and note the inputs' shapes for `describe_dropblock`. So the
-    first call on each context runs the layers, and so does each call with a new size of image.
+    first call on each context runs the layers, and so does a call with another kind of data.
 
     Under ``static_alloc`` a graph keeps its memory, and two graphs would keep twice as much. So in
     that case the plain graph is given up for good once the graph with the layers has to take over.
@@ -32,9 +32,9 @@ class _PlainGraph:
         self._is_static = str(flags.get("static_alloc")).lower() in ("true", "1")
         self.is_in_use = True
         # Gluon says which inputs are data. For any other caller, we take the first input as data.
-        self._data = json.loads(str(list(flags.get("data_indices", [0]))))
-        # For each context, the shapes of the last call's data, without the batch axis.
-        self._sizes: dict[int, list[Any]] = {}
+        self._data = list(map(int, re.findall(r"\d+", str(flags.get("data_indices", 0)))))
+        # For each context, the dtypes of the last call's data and its shapes without the batch axis.
+        self._last_inputs: dict[int, list[Any]] = {}
 
     @functools.cached_property
     def _operator(self) -> Any:
@@ -48,9 +48,10 @@ class _PlainGraph:
 
         `fused` runs the graph with the layers. `is_idle` says that no layer drops in this call.
         """
-        key, sizes = threads.key_of(ctx), [args[at].shape[1:] for at in self._data]
-        earlier, operator = self._sizes.get(key), None
-        if is_idle and earlier == sizes:
+        key = threads.key_of(ctx)
+        inputs = [(args[at].shape[1:], args[at].dtype) for at in self._data]
+        earlier, operator = self._last_inputs.get(key), None
+        if is_idle and earlier == inputs:
             operator = self._operator
         elif is_idle and earlier is None and self._is_static and self._operator:
             # The first call must run the layers. It gets a temporary operator, whose static memory
@@ -59,7 +60,7 @@ class _PlainGraph:
         if operator is None and self._is_static:
             self._operator, self.is_in_use = None, False
         outputs = (operator or fused)(*args, **kwargs)
-        self._sizes[key] = sizes
+        self._last_inputs[key] = inputs
         return outputs
 
 

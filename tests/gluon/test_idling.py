@@ -124,14 +124,26 @@ def test_the_map_that_is_described_is_that_of_the_last_call(hybridize):
         assert rows(net)[0][2] == f"{side}x{side}"
 
 
-def test_a_bad_input_is_refused_though_nothing_drops(hybridize):
+@pytest.mark.parametrize(
+    ("shape", "dtype", "cause"), [((2, 3), "float32", "dimensions"), (DATA.shape, "int32", "int32")]
+)
+def test_a_bad_input_is_refused_though_nothing_drops(hybridize, shape, dtype, cause):
     layer = hybridize(DropBlock())
     for _ in range(3):
         layer(array(DATA))
     # After a failure, a static graph of MXNet's gives an error of its own.
-    for message in ("dimensions", None):
+    for message in (cause, None):
         with pytest.raises(mx.MXNetError, match=message):
-            layer(mx.nd.ones((2, 3)))
+            layer(mx.nd.ones(shape, dtype=dtype))
+
+
+def test_so_is_a_new_block_that_does_not_fit_the_input():
+    layer = DropBlock()
+    for _ in range(3):
+        layer(array(DATA))
+    layer.block_size = 3, 3, 3
+    with pytest.raises(mx.MXNetError, match="block_size"):
+        layer(array(DATA))
 
 
 def test_a_seeded_layer_numbers_the_contexts_that_it_only_predicts_on(hybridize):

@@ -97,7 +97,7 @@ def test_kinks_are_those_of_mxnets_cpu_operators(ctx, dtype, is_first, f):
 
     def run(prepare, where):
         net = two_layers(lambda d, e, a: [d(f(a)) if is_first else f(d(a))], normalize="none")
-        prepare(net).hybridize()
+        prepare(net).hybridize(static_alloc=True)  # It then stays fused when it predicts.
         with where:
             return steps(net, [array(np.resize(values, SHAPE))])[0]
 
