@@ -33,7 +33,7 @@ class _PlainGraph:
         self.is_in_use = True
         # Gluon says which inputs are data. For any other caller, we take the first input as data.
         self._data = list(map(int, re.findall(r"\d+", str(flags.get("data_indices", 0)))))
-        # For each context, the dtypes of the last call's data and its shapes without the batch axis.
+        # For each context, the last call's dtypes, and its shapes without the batch axis.
         self._last_inputs: dict[int, list[Any]] = {}
 
     @functools.cached_property
