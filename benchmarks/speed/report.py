@@ -16,13 +16,11 @@ from workloads import GROUPS, label
 Row = Dict[str, Any]
 
 PEERS = ["Dropout", "PyTorch dropout", "timm", "torchvision", "GluonCV"]
-# Smallest tensor, dtypes, and the most copies that forward and backward may take, channels first.
-TARGETS = {
-    "gpu": [(100e6, ("float32", "float16"), 1.15, 1.06)],
-    "cpu": [(25e6, ("float32",), 1.3, 1.2), (25e6, ("float16",), 1.8, 1.5)],
+# The summary covers tensors of at least so many bytes, and gives these groups of dtypes a row each.
+SUMMARIZED = {
+    "gpu": (100e6, [("float32", "float16")]),
+    "cpu": (25e6, [("float32",), ("float16",)]),
 }
-CHANNELS_LAST_ALLOWANCE = 1.15
-CLIFF = {"gpu": 2.5, "cpu": 4}
 
 
 def median(row: Row, name: str) -> float:
@@ -70,26 +68,20 @@ def table(
     return f"{'#' * level} {title}\n\n{caption}\n\n{body}\n"
 
 
-def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object, ...]]:
-    def judge(
-        what: str, limit: float, rows: list[Row], name: str = "forward", over: str = "copy"
+def summary(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object, ...]]:
+    """Yields the median and the worst ratio of each kind of workload."""
+
+    def line(
+        what: str, rows: list[Row], name: str = "forward", over: str = "copy"
     ) -> Iterator[tuple[object, ...]]:
         rows = [row for row in rows if name in row["timings"] and over in row["timings"]]
         if rows:
             values = [ratio(row, name, over) for row in rows]
-            met, worst = sum(value <= limit for value in values), describe(rows[np.argmax(values)])
-            yield (
-                what,
-                float(limit),
-                float(np.median(values)),
-                max(values),
-                f"{met} of {len(rows)}",
-                worst,
-            )
+            worst = describe(rows[np.argmax(values)])
+            yield what, len(rows), float(np.median(values)), max(values), worst
 
-    for (smallest, dtypes, forward, backward), last in itertools.product(
-        TARGETS[device], (False, True)
-    ):
+    smallest, groups_of_dtypes = SUMMARIZED[device]
+    for dtypes, last in itertools.product(groups_of_dtypes, (False, True)):
         rows = [
             row
             for row in groups["grid"]
@@ -99,30 +91,19 @@ def verdicts(device: str, groups: dict[str, list[Row]]) -> Iterator[tuple[object
             and row["options"]["p"] == 0.1
         ]
         where = f"{' and '.join(dtypes)}, channels {'last' if last else 'first'}"
-        limit = forward * (CHANNELS_LAST_ALLOWANCE if last else 1)
-        yield from judge(f"forward, {where}", limit, rows)
-        yield from judge(f"forward in a graph, {where}", limit, rows, "graph", "copy graph")
-        yield from judge(f"backward, {where}", backward, rows, "backward")
+        yield from line(f"forward, {where}", rows)
+        yield from line(f"forward in a graph, {where}", rows, "graph", "copy graph")
+        yield from line(f"backward, {where}", rows, "backward")
     half = [row for row in groups["grid"] if row["options"]["p"] == 0.5]
-    yield from judge("forward, p 0.5 and the hard cases", CLIFF[device], half + groups["cliff"])
-    yield from judge(
-        "other kinds over the default, forward", 1.2, groups["kind"], "kind", "forward"
-    )
-    yield from judge(
-        "the same, both passes with a ReLU", 1.2, groups["kind"], "kind fused", "fused"
-    )
-    yield from judge("outside training", 1, groups["inference"])
-    yield from judge(
-        "tiny forward over Dropout's", 1.5, groups["tiny"], "forward", "Dropout forward"
-    )
-    yield from judge(
-        "tiny hybridized step over Dropout's", 1.5, groups["tiny"], "both", "Dropout both"
-    )
+    yield from line("forward, p 0.5 and the hard cases", half + groups["cliff"])
+    yield from line("other kinds over the default, forward", groups["kind"], "kind", "forward")
+    yield from line("the same, both passes with a ReLU", groups["kind"], "kind fused", "fused")
+    yield from line("outside training", groups["inference"])
+    yield from line("tiny forward over Dropout's", groups["tiny"], "forward", "Dropout forward")
+    yield from line("tiny hybridized step over Dropout's", groups["tiny"], "both", "Dropout both")
     if device == "gpu":
-        for peer, limit in (("Dropout", 1), ("PyTorch dropout", 1), ("torchvision", 0.1)):
-            yield from judge(
-                f"both passes over {peer}'s", limit, groups["peers"], "both", f"{peer} both"
-            )
+        for peer in "Dropout", "PyTorch dropout", "torchvision":
+            yield from line(f"both passes over {peer}'s", groups["peers"], "both", f"{peer} both")
 
 
 def grid_rows(rows: list[Row]) -> Iterator[list[object]]:
@@ -155,10 +136,10 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
         "Written by `make bench`; see the [method](method.md).\n\n",
         f"![Time beside the peers](speed-{device}.png)\n\n" if groups["peers"] else "",
         table(
-            "Targets",
+            "Summary",
             "Time over a copy's at p 0.1, unless the row says otherwise.",
-            ["what", "target", "median", "worst", "met", "the worst case"],
-            verdicts(device, groups),
+            ["what", "cases", "median", "worst", "the worst case"],
+            summary(device, groups),
         ),
     ]
     for title, name in (
@@ -241,8 +222,7 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
         ),
         table(
             "A schedule's step",
-            "Median microseconds of Python, in a loop, with the change queued on one context. The\n"
-            "target is 100.",
+            "Median microseconds of Python, in a loop, with the change queued on one context.",
             ["layers", "step"],
             ([layers, round(time)] for layers, time in results["schedule_steps"].items()),
         ),

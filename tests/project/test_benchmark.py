@@ -34,7 +34,7 @@ def test_a_small_run_writes_the_page_and_the_chart(ctx, tmp_path):
         environment=ONE_THREAD,
     )
     page = (tmp_path / f"speed-{device}.md").read_text(encoding="utf-8")
-    for title in ("Targets", "Both passes beside", "Every shape", "Hard cases", "Other kinds"):
+    for title in ("Summary", "Both passes beside", "Every shape", "Hard cases", "Other kinds"):
         assert f"## {title}" in page
     assert (tmp_path / f"speed-{device}.png").read_bytes().startswith(b"\x89PNG")
     rows = json.loads((tmp_path / f"speed-{device}.json").read_text())["rows"]
