@@ -22,7 +22,10 @@ def _pixels(path: Path, resampling: int) -> np.ndarray:
 
 
 def read(folder: Path, part: str) -> Split:
-    """The part is "train", "val" or "test". A pixel of none of the classes has the label -1."""
+    """Returns the images and labels of one part of CamVid, which is "train", "val" or "test".
+
+    Both are resized to SHAPE. A pixel that belongs to none of the classes gets the label -1.
+    """
     paths = sorted((folder / part).glob("[!.]*.png"))
     if not paths:
         raise DataError(f"--camvid must hold {part}/*.png and {part}annot/*.png, got {folder}")

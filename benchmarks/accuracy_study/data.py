@@ -1,4 +1,4 @@
-"""The accuracy study's images: which a run trains on, which score it, and their augmentation."""
+"""Splits, augments and batches the accuracy study's images, and scores the predictions on them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from images import Split
 
 MEAN = np.float32([0.4914, 0.4822, 0.4465]).reshape(3, 1, 1)
 DEVIATION = np.float32([0.2023, 0.1994, 0.2010]).reshape(3, 1, 1)
-MOST_SHIFT = 1 / 8  # of the height
+MOST_SHIFT = 1 / 8  # the largest shift, as a fraction of the image's height
 MOST_DEGREES = 15
 SCORING_BATCH_SIZE = 500
 MOST_VALIDATION_IMAGES = 10_000
@@ -25,24 +25,33 @@ MIXUP_ALPHA = 1.0
 
 
 def part(split: Split, count: int | None, skipped: int = 0) -> Split:
-    """So many of the images, or all. They are picked at random, but always the same."""
+    """Returns `count` of the images, or all of them if `count` is None.
+
+    They are taken from a fixed random order, after its first `skipped` images. So the same
+    arguments always give the same images.
+    """
     order = np.random.RandomState(0).permutation(len(split.labels))
     chosen = np.sort(order[skipped:][:count])
     return Split(split.images[chosen], split.labels[chosen])
 
 
 class Splits(NamedTuple):
-    """No image is in two of them."""
+    """The four parts of a row's data. No image is in more than one part."""
 
     training: Split
-    steering: Split  # gives the schedule its validation error
-    validation: Split  # for choosing settings
+    steering: Split  # the images on which AdaptiveSchedule's validation error is measured
+    validation: Split  # the images by which settings are chosen
     test: Split
 
 
 def divide(whole: Split, test: Split, row: Row) -> Splits:
-    """Validation gets at least a tenth of the images, and steering at most as many."""
-    if row.twist is untidy.OTHER_GROUPS:  # No held-out image is of a fine class that trains.
+    """Divides CIFAR's training set, `whole`, into training, steering and validation images.
+
+    Validation gets at least a tenth of the images, and steering gets at most a tenth. The row's
+    twist is applied to all four splits.
+    """
+    if row.twist is untidy.OTHER_GROUPS:
+        # Here the held-out images come only from the fine classes that the net does not train on.
         others = row.twist.held_out(whole)
         steering = min(row.steering_images, len(others.labels) // 2)
         return Splits(
@@ -63,7 +72,7 @@ def divide(whole: Split, test: Split, row: Row) -> Splits:
 
 
 def camvid_splits(folder: Path, row: Row) -> Splits:
-    """Its own three, with the first half of its validation video to steer by."""
+    """Returns CamVid's own splits, but uses the first half of its validation video for steering."""
     training, held_out, test = (camvid.read(folder, name) for name in ("train", "val", "test"))
     halves = zip(*(np.array_split(each, 2) for each in held_out))
     return Splits(part(training, row.images), *map(Split._make, halves), test)
@@ -77,12 +86,15 @@ def to_input(pixels: np.ndarray, row: Row, ctx: mx.Context) -> Any:
 
 
 def augment(pixels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Shift each image, flip half of them, and then rotate each. What comes into view is 0."""
+    """Shifts each image at random, flips about half of the images, and then rotates each.
+
+    Pixels that come from outside the original image are 0.
+    """
     count, channels, height, width = pixels.shape
     each, size = (count, 1, 1), np.int16([height, width]).reshape(2, 1, 1, 1)
     angle = np.radians(random.uniform(-MOST_DEGREES, MOST_DEGREES, each)).astype(np.float32)
     y, x = np.mgrid[:height, :width].astype(np.float32) - (size[:, 0] - np.float32(1)) / 2
-    # The steps are undone from the last, to find where each pixel comes from.
+    # To find where each output pixel comes from, undo the rotation, the flip and then the shift.
     turned = np.stack(
         [y * np.cos(angle) + x * np.sin(angle), x * np.cos(angle) - y * np.sin(angle)]
     )
@@ -98,21 +110,31 @@ def augment(pixels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
 
 
 def augment_scenes(pixels: np.ndarray, labels: np.ndarray, random: np.random.RandomState) -> Split:
-    """Each pixel's label moves with it. What comes into view has none, which is -1."""
+    """Augments images that have a label for each pixel, and moves each label with its pixel.
+
+    Pixels that come from outside the original image get -1, which means that they have no label.
+    """
     both = augment(np.concatenate([pixels, labels[:, None] + 1], axis=1), random)
     return Split(both[:, :-1], both[:, -1] - 1)
 
 
 class Batch(NamedTuple):
     x: Any
-    targets: Any  # classes, or with mixup their chances
-    labels: np.ndarray  # what the training error is measured by: with mixup, the stronger class
+    # The loss is measured against these. They are classes, or with mixup the classes' weights.
+    targets: Any
+    # The training error is measured against these. With mixup, an image's label is the class that
+    # has the greater weight.
+    labels: np.ndarray
 
 
 def batches(
     split: Split, row: Row, seed: int, epoch: int, ctx: mx.Context, pool: ThreadPoolExecutor
 ) -> list[Future[Batch]]:
-    """They depend on the seed and the epoch alone, so a resumed run sees the same."""
+    """Starts to prepare an epoch's batches in `pool`, and returns a future for each batch.
+
+    The random choices depend only on the seed and the epoch, so a resumed run sees the same batches
+    as an unbroken run.
+    """
     order = np.random.RandomState([seed, epoch]).permutation(len(split.labels))
     one_hot = np.eye(int(split.labels.max()) + 1)
 
@@ -138,7 +160,7 @@ def inputs_of(split: Split, row: Row, ctx: mx.Context) -> list[Any]:
 
 
 class Sample(NamedTuple):
-    """Images that a net predicts again and again, so they stay on its device."""
+    """Images that are kept on the device, because the nets predict them again and again."""
 
     inputs: list[Any]
     labels: np.ndarray
@@ -153,13 +175,20 @@ def joined(batches: Iterable[Any]) -> np.ndarray:
 
 
 def loss(chances: np.ndarray, labels: np.ndarray) -> float:
-    """The mean cross entropy of what has a label."""
+    """Returns the mean cross entropy of the images or pixels that have a label.
+
+    `chances` holds the predicted probability of each class, along axis 1.
+    """
     right = np.take_along_axis(chances, labels[:, None].astype(int), axis=1)[:, 0]
     return float(-np.log(right[labels >= 0].clip(min=np.finfo(np.float32).tiny)).mean())
 
 
 def error(chances: np.ndarray, labels: np.ndarray) -> float:
-    """The fraction of images got wrong, or for labelled pixels 1 - the classes' mean IoU."""
+    """Returns the fraction of images whose predicted class is wrong.
+
+    If the labels belong to pixels, it returns 1 minus the classes' mean intersection over union
+    (IoU). Pixels that have no label are left out.
+    """
     predicted = chances.argmax(1)
     if labels.ndim == 1:
         return float((predicted != labels).mean())

@@ -26,7 +26,11 @@ def classifier(classes: int, width: int) -> nn.Dense:
 
 
 class Unit(nn.HybridBlock):
-    """Unlike the model zoo's unit, its projection takes the input as it comes."""
+    """A pre-activation residual unit.
+
+    The projection on its shortcut takes the unit's raw input. In the model zoo's unit, the
+    projection takes the input after the first BatchNorm and ReLU.
+    """
 
     def __init__(self, width: int, stride: int = 1, projects: bool = False) -> None:
         super().__init__()
@@ -40,7 +44,7 @@ class Unit(nn.HybridBlock):
 
 
 def resnet(classes: int, units: int, widening: int = 1) -> nn.HybridSequential:
-    """A pre-activation ResNet with so many units in each stage. Blocks 1 to 3 are the stages."""
+    """Returns a pre-activation ResNet with `units` units in each stage, `net[1]` to `net[3]`."""
     net = nn.HybridSequential()
     net.add(convolution(16))
     for width, stride in ((16 * widening, 1), (32 * widening, 2), (64 * widening, 2)):
@@ -52,7 +56,7 @@ def resnet(classes: int, units: int, widening: int = 1) -> nn.HybridSequential:
 
 
 def vgg11(classes: int) -> nn.HybridSequential:
-    """With BatchNorm, and one dense layer, as is usual on CIFAR."""
+    """Returns VGG-11 in the form that is usual on CIFAR, with BatchNorm and one dense layer."""
     net = nn.HybridSequential()
     for stage, widths in enumerate([[64], [128], [256, 256], [512, 512], [512, 512]], 1):
         for width in widths:
@@ -63,7 +67,11 @@ def vgg11(classes: int) -> nn.HybridSequential:
 
 
 class Segmenter(nn.HybridBlock):
-    """A ResNet, and a decoder that enlarges its last map and adds each earlier stage's."""
+    """A ResNet with a decoder, which predicts a class for each pixel.
+
+    The decoder starts from the last stage's feature map. For each earlier stage, it doubles the
+    map's height and width, and adds that stage's map.
+    """
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -90,14 +98,14 @@ class Segmenter(nn.HybridBlock):
 
 
 def resnet18(classes: int) -> nn.HybridSequential:
-    """The model zoo's, which has the layers of timm's."""
+    """Returns the ResNet-18 of MXNet's model zoo, which has the same layers as timm's ResNet-18."""
     net = nn.HybridSequential()
     net.add(vision.resnet18_v1().features, classifier(classes, 512))
     return net
 
 
 def timm_layers(features: nn.HybridSequential) -> Iterator[tuple[str, nn.HybridBlock]]:
-    """The layers of the model zoo's ResNet-18 that have parameters, by their names in timm."""
+    """Yields each layer of the model zoo's ResNet-18 that has parameters, with its name in timm."""
     yield from (("conv1", features[0]), ("bn1", features[1]))
     for stage in range(1, 5):
         for index, unit in enumerate(features[3 + stage]):
@@ -107,7 +115,7 @@ def timm_layers(features: nn.HybridSequential) -> Iterator[tuple[str, nn.HybridB
 
 
 def load_timm_weights(net: nn.HybridSequential, path: Path) -> None:
-    """Fill all but the classifier of `resnet18` from a float32 safetensors file."""
+    """Loads a float32 safetensors file into a net from `resnet18`, apart from its dense layer."""
     data = path.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     try:
@@ -123,6 +131,6 @@ def load_timm_weights(net: nn.HybridSequential, path: Path) -> None:
                 parameter.set_data(mx.nd.array(values))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
-            f"--weights must be the model.safetensors of a ResNet-18 of timm's, got {path}: "
+            f"--weights must be the file model.safetensors of timm's ResNet-18, got {path}: "
             f"{type(error).__name__}: {error}"
         ) from None

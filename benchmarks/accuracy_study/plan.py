@@ -1,4 +1,9 @@
-"""What the accuracy study compares: its rows, which are nets and runs, and its methods."""
+"""The rows and the methods that the accuracy study compares.
+
+A *row* is a net with its data and its training settings. A *method* is a way to add DropBlock to
+the net, or to leave it out. The *steering* images are held-out images, on which the validation
+error for an AdaptiveSchedule is measured.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,7 @@ USUAL_METHODS = "nothing", "adaptive", "bare"
 WITH_RAMPS = "nothing", "adaptive", "ramp p=0.1", "ramp p=0.2"
 BY_PREDICTION = "adaptive by=prediction goal=0.5"
 WITH_PREDICTION = "nothing", "adaptive", BY_PREDICTION
+# These methods imitate the ways in which real training scripts depart from the README.
 AS_SCRIPTS_DO = (
     *("adaptive every=5", "adaptive images=200", BY_PREDICTION),
     *("adaptive forget=70", "adaptive forget=70 reference=1"),
@@ -22,27 +28,31 @@ AS_SCRIPTS_DO = (
 class Row(NamedTuple):
     net: str  # a key of NETS
     epochs: int
-    images: int  # to train on, at most
-    decay: str  # of the learning rate: "step" or "cosine"
+    images: int  # the greatest number of images to train on
+    decay: str  # how the learning rate falls: "step" or "cosine"
     learning_rate: float = 0.1
     weight_decay: float = 5e-4
     data: str = "cifar100"
     batch_size: int = 128
-    shape: tuple[int, int] = 32, 32  # of the images that the net gets
+    shape: tuple[int, int] = 32, 32  # the height and width of the images that the net gets
     is_pretrained: bool = False
     steering_images: int = 2000
-    predicted_images: int = 500  # the training images that by=prediction is measured on
+    predicted_images: int = 500  # the number of training images that by=prediction predicts
     has_mixup: bool = False
     twist: untidy.Twist = untidy.TIDY
     methods: tuple[str, ...] = USUAL_METHODS
 
     @property
     def segments(self) -> bool:
-        """Whether each pixel has a class."""
+        """Whether the task is segmentation, in which each pixel has a class."""
         return self.data == "camvid"
 
     def learning_rate_at(self, epochs_done: float, epochs: int) -> float:
-        """After an epoch of warm-up. A step is to a fifth, at 30, 60 and 80% of the run."""
+        """Returns the learning rate after `epochs_done` epochs of a run of `epochs`.
+
+        The rate warms up from 0 during the first epoch. Step decay divides it by 5 at 30%, 60% and
+        80% of the run.
+        """
         if self.decay == "cosine":
             share = (1 + math.cos(math.pi * epochs_done / epochs)) / 2
         else:
@@ -50,7 +60,7 @@ class Row(NamedTuple):
         return self.learning_rate * min(epochs_done, 1) * share
 
 
-# Each of these makes a net, given the number of classes.
+# Each of these functions takes the number of classes, and returns a net.
 NETS: dict[str, Callable[[int], Any]] = {
     **{f"ResNet-{6 * units + 2}": partial(nets.resnet, units=units) for units in (1, 3, 9)},
     "WRN-16-4": partial(nets.resnet, units=2, widening=4),
@@ -132,7 +142,8 @@ GROUPS = {
     "mixup": MIXUP,
 }
 ROWS = {name: row for group in GROUPS.values() for name, row in group.items()}
-# This row also trains on as many images as steer the schedule, to show what holding them out costs.
+# This row trains on 2,000 more images than resnet20-10k, which is the size of the steering split.
+# It shows how much accuracy is lost by holding that many images out of training.
 ROWS["resnet20-12k"] = ROWS["resnet20-10k"]._replace(images=12_000, methods=("nothing",))
 
 METHODS = {
@@ -147,16 +158,22 @@ class Method(NamedTuple):
     name: str
     layer: dict[str, Any]  # keywords of add_dropblock
     schedule: dict[str, Any]  # keywords of AdaptiveSchedule
-    # The schedule gets the loop's "error" or "loss", or the error of a "prediction" on some
-    # training images.
+    # This field says what the schedule is given. With "error" or "loss", it gets that measure from
+    # the training loop and from the steering images. With "prediction" it gets errors, and the
+    # training error comes from a separate prediction on some training images.
     by: str = "error"
-    every: int = 1  # epochs from one update of the schedule to the next
-    images: int | None = None  # to steer by, if fewer than the row's
-    forget: int | None = None  # the epoch after which the schedule is made anew, as by a resume
+    every: int = 1  # the number of epochs from one update of the schedule to the next
+    images: int | None = None  # the number of steering images to use, or None for all of them
+    # After this epoch a new schedule replaces the old one. That imitates a script which resumes
+    # from its weights alone, and so loses the schedule's state.
+    forget: int | None = None
 
 
 def parse_method(text: str) -> Method:
-    """A name and any keywords, as in "adaptive goal=0.8 every=5" or "ramp p=0.05 axes=2,3"."""
+    """Parses a method's name and the keywords that follow the name.
+
+    Two examples are "adaptive goal=0.8 every=5" and "ramp p=0.05 axes=2,3".
+    """
     name, *words = text.split() or [""]
     if name not in METHODS:
         raise ValueError(f"--methods must begin with one of {', '.join(METHODS)}, got {text!r}")
@@ -164,7 +181,9 @@ def parse_method(text: str) -> Method:
     for word in words:
         key, _, value = word.partition("=")
         if not value or name == "nothing":
-            raise ValueError(f"--methods takes KEY=VALUE after a regularizer, got {text!r}")
+            raise ValueError(
+                f"--methods takes KEY=VALUE after any method's name except 'nothing', got {text!r}"
+            )
         try:
             keywords[key] = ast.literal_eval(value)
         except (SyntaxError, ValueError):

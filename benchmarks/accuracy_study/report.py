@@ -16,11 +16,13 @@ from .plan import GROUPS, ROWS
 COLUMNS = 4
 DATA_NAMES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "camvid": "CamVid"}
 
-Cells = Dict[Tuple[str, str], List[Dict[str, Any]]]  # the runs of each row and method, by seed
+# A *cell* is the list of runs that share a row of plan.py and a method, in order of their seeds.
+# This type maps the names of a row and a method to their cell.
+Cells = Dict[Tuple[str, str], List[Dict[str, Any]]]
 
 
 def cells_of(runs: list[dict[str, Any]]) -> Cells:
-    """Of those that have finished. In each row, the plain net comes first."""
+    """Groups the finished runs into cells. In each row, the net without DropBlock comes first."""
     cells: Cells = {}
     order = {name: at for at, name in enumerate(ROWS)}
     for run in sorted(
@@ -48,7 +50,11 @@ def _scores(cell: list[dict[str, Any]], split: str) -> str:
 
 
 def gain(cells: Cells, row: str, method: str, split: str) -> float | None:
-    """Over the plain nets of the same seeds, which began alike and saw the same batches."""
+    """Returns the mean points of accuracy that a method gained over the net without DropBlock.
+
+    It compares runs that have the same seed, because those began with the same weights and saw the
+    same batches. It returns None if there is no such pair of runs, or if the method is "nothing".
+    """
     ours, plain = (
         {run["seed"]: 100 * run["accuracies"][split] for run in cells.get((row, each), ())}
         for each in (method, "nothing")
@@ -66,6 +72,7 @@ def _last_rate(cell: list[dict[str, Any]]) -> str:
 
 
 def _steered(cells: Cells, rows: Iterable[str]) -> list[str]:
+    """Returns the rows that have a finished run of the method "adaptive"."""
     return [row for row in rows if (row, "adaptive") in cells]
 
 
@@ -73,14 +80,15 @@ def title_of(cells: Cells, name: str) -> str:
     """Names a row by its net, its data, and the number of images in an epoch."""
     protocol = next(cell[0]["protocol"] for (row, _), cell in cells.items() if row == name)
     row = ROWS[name]
-    # Imbalance leaves out images, and only the number of steps tells how many.
+    # An imbalanced row trains on fewer images than it asks for. The results do not store how many,
+    # so the number is estimated from the steps in an epoch.
     is_thinned = row.twist is untidy.IMBALANCED
     images = round(protocol["steps"] * row.batch_size, -3) if is_thinned else row.images
     return f"{row.net}, {images:,} of {DATA_NAMES[row.data]}"
 
 
 def summary(cells: Cells) -> str:
-    """Returns the manual's table, on the test images."""
+    """Returns the main table of docs/accuracy.md, which gives the scores on the test images."""
     lines = []
     for group, rows in GROUPS.items():
         lines += [[f"**{group}**", *[""] * 6]] if _steered(cells, rows) else []
@@ -100,7 +108,10 @@ def summary(cells: Cells) -> str:
 
 
 def table(cells: Cells, split: str) -> str:
-    """Returns every row and method. The rate is that of the last layer."""
+    """Returns a table of the scores on `split`, with a line for each row and method.
+
+    The column "last rate" gives the rate of the net's last DropBlock layer after the last epoch.
+    """
     rows = [
         [
             *(row, f"`{method}`", _scores(cell, split), _signed(gain(cells, row, method, split))),
@@ -112,7 +123,7 @@ def table(cells: Cells, split: str) -> str:
 
 
 def draw_rates(cells: Cells, path: Path) -> None:
-    """Draws a panel for each row, in the order of the table."""
+    """Plots the adaptive runs' rates by epoch, with a panel for each row that `summary` lists."""
     panels = [(group, row) for group, rows in GROUPS.items() for row in _steered(cells, rows)]
     lines = max(math.ceil(len(panels) / COLUMNS), 1)
     figure = Figure(figsize=(12, 2.2 * lines), layout="constrained")
@@ -130,7 +141,7 @@ def draw_rates(cells: Cells, path: Path) -> None:
 
 
 def write(source: Path, split: str) -> str:
-    """Write the picture beside the results, and return the table."""
+    """Writes the picture beside the results file `source`, and returns the table for `split`."""
     cells = cells_of(json.loads(source.read_text()))
     if not cells:
         return "No run has reached its last epoch."

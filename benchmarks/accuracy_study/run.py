@@ -25,16 +25,22 @@ OVER_LABELLED_PIXELS = {"multi_output": True, "use_ignore": True, "normalization
 
 
 def views(flat: Any, parameters: list[Any]) -> list[Any]:
-    """Cut an array into one of each parameter's shape."""
+    """Cuts a flat array into a piece for each parameter, which has that parameter's shape.
+
+    The pieces are *views*: they share the memory of `flat`.
+    """
     ends = np.cumsum([0, *(each.data().size for each in parameters)]).tolist()
     return [flat[a:b].reshape(each.shape) for a, b, each in zip(ends, ends[1:], parameters)]
 
 
 class Run:
-    """A net and its optimizer. Runs with one seed begin with the same weights.
+    """A net and its optimizer. Runs with the same seed begin with the same weights.
 
-    So small a net leaves a GPU idle between calls. So all weights lie in one array, which one call
-    updates, and each run has a thread, so that runs can overlap.
+    These nets are so small that a GPU would be idle between calls. So a run keeps all its weights
+    in one array, which a single call updates. Each run also has its own thread, so that several
+    runs can overlap on the GPU.
+
+    `protocol` holds the row's name, and the numbers of classes, epochs and steps in an epoch.
     """
 
     def __init__(
@@ -50,9 +56,10 @@ class Run:
         self.row = ROWS[protocol["row"]]
         self.folder = output / protocol["row"] / f"{quote_plus(method, '=,')}-{seed}"
         self.epochs_done = 0
-        self.rates: list[float] = []  # of the last layer, after each epoch
-        self.errors: list[list[float]] = []  # the two figures of each update of the schedule
-        self.accuracies: dict[str, float] = {}  # by split, after the last epoch
+        self.rates: list[float] = []  # the last DropBlock layer's rate after each epoch
+        # This holds the training error and the validation error of each update of the schedule.
+        self.errors: list[list[float]] = []
+        self.accuracies: dict[str, float] = {}  # the accuracy on each split after the last epoch
 
         self.net = NETS[self.row.net](protocol["classes"])
         mx.random.seed(seed)
@@ -76,14 +83,16 @@ class Run:
         self.gradients, self.momenta = map(mx.nd.zeros_like, [self.weights] * 2)
         self.views = views(self.weights, self.trained)
         mx.autograd.mark_variables(self.views, views(self.gradients, self.trained))
-        # A graph must not outlive the thread that ran it, whose workspace it holds.
+        # A graph holds the workspace of the thread that ran it, so it must not outlive that thread.
+        # Thread-local storage frees the graph when the thread ends.
         self.local = threading.local()
         self.thread = ThreadPoolExecutor(1, initializer=self._make_graph)
 
     def _add_layers(self) -> list[Any]:
         name, keywords = self.plan.name, self.plan.layer
         if name == "adaptive":
-            # A run that will be resumed begins as usual. Its reference is for the resumed part.
+            # With forget=, the method's reference= applies only to the replacement schedule. The
+            # first schedule learns its reference as usual.
             first = {"reference": None} if self.plan.forget else {}
             keywords = {"schedule": AdaptiveSchedule(**{**self.plan.schedule, **first}), **keywords}
         elif name == "ramp":
@@ -91,7 +100,10 @@ class Run:
         return [] if name == "nothing" else add_dropblock(self.net, **keywords)
 
     def _make_graph(self) -> None:
-        """Of all but a classifier's dense layer."""
+        """Builds this thread's static graph of the net, which reads its weights from `self.views`.
+
+        The graph leaves out a classifier's dense layer, which `step` applies.
+        """
         symbol = mx.sym.var("data")
         for block in [self.net] if self.row.segments else list(self.net)[:-1]:
             symbol = block(symbol)
@@ -105,8 +117,9 @@ class Run:
         self.local.graph = mx.nd.CachedOp(symbol, list(flags.items()))
 
     def step(self, batch: data.Batch, learning_rate: float) -> Any:
-        """Returns the classes' chances."""
-        x, targets = batch.x.detach(), batch.targets.detach()  # other runs share these arrays
+        """Takes one training step, and returns the predicted probability of each class."""
+        # The batch's arrays are detached because other runs record their steps on them too.
+        x, targets = batch.x.detach(), batch.targets.detach()
         before, after = self.inputs[: self.data_index], self.inputs[self.data_index :]
         with mx.autograd.record():
             y = self.local.graph(*before, x, *after)
@@ -121,11 +134,13 @@ class Run:
         return chances
 
     def train_epoch(self, steps: Iterable[tuple[data.Batch, float]]) -> float:
-        """Call it in the run's thread. Returns the training error.
+        """Trains for one epoch, and returns the training error, or the loss under by=loss.
 
-        Between epochs, the net holds the weights.
+        Call this in the run's own thread, which holds the graph. Between epochs, the net's
+        parameters hold the weights. They are copied to `self.weights` for the epoch, and back.
         """
-        mx.random.seed(1000 * self.seed + self.epochs_done)  # a resumed run draws the same masks
+        # Each epoch has its own seed, so a resumed run draws the same masks as an unbroken run.
+        mx.random.seed(1000 * self.seed + self.epochs_done)
         for each, view in zip(self.trained, self.views):
             each.data().copyto(view)
         done = [(self.step(batch, learning_rate), batch.labels) for batch, learning_rate in steps]
@@ -139,12 +154,16 @@ class Run:
         return data.joined(self.net(x).softmax(axis=1) for x in inputs)
 
     def end_epoch(self, training_error: float, steering: data.Sample, seen: data.Sample) -> None:
-        """Runs the README's line on the steering images. `seen` holds some training images."""
+        """Updates an adaptive run's schedule as the README does, and notes the last layer's rate.
+
+        The validation error is measured on `steering`. Under by=prediction, the training error is
+        measured again on `seen`, which holds some training images.
+        """
         plan, (inputs, labels) = self.plan, steering
         if plan.name == "adaptive" and self.epochs_done % plan.every == 0:
             if plan.by == "prediction":
                 training_error = self.measure(self.predict(seen.inputs), seen.labels)
-            # The split is in the order of the classes, so a part of it is spread over the whole.
+            # The images may be sorted by class, so a subset takes evenly spaced images.
             stride = max(len(labels) // (plan.images or len(labels)), 1)
             validation_error = self.measure(self.predict(inputs)[::stride], labels[::stride])
             schedule = self.layers[-1].schedule
@@ -160,7 +179,11 @@ class Run:
         return {name: getattr(self, name) for name in RESULTS}
 
     def save(self) -> None:
-        """A checkpoint gets its name only once it is whole."""
+        """Saves a checkpoint, and deletes the earlier checkpoints.
+
+        The folder is renamed to epoch-N only once all its files are written, so that `resume` never
+        finds half a checkpoint.
+        """
         partial, earlier = self.folder / "partial", oldest_first(self.folder)
         partial.mkdir(parents=True, exist_ok=True)
         self.net.save_parameters(str(partial / "net.params"))
@@ -172,7 +195,7 @@ class Run:
             shutil.rmtree(path)
 
     def resume(self) -> None:
-        """From the newest checkpoint, if there is one."""
+        """Restores the run from its newest checkpoint, if it has a checkpoint."""
         for path in oldest_first(self.folder)[-1:]:
             saved = json.loads((path / "results.json").read_text())
             if saved["protocol"] != self.protocol:
@@ -181,7 +204,7 @@ class Run:
                     "give another --output"
                 )
             vars(self).update(saved)
-            if self.accuracies:  # it has finished
+            if self.accuracies:  # The run has finished, so its weights are not needed.
                 return
             self.net.load_parameters(str(path / "net.params"))
             mx.nd.load(str(path / "momenta.params"))[0].copyto(self.momenta)

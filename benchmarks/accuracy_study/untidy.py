@@ -28,7 +28,7 @@ def unchanged(split: Split) -> Split:
 
 
 def imbalanced(split: Split) -> Split:
-    """Keeps fewer images of each class than of the one before."""
+    """Discards images at random, so that each class keeps fewer than the class before it."""
     chances = float(IMBALANCE) ** -(split.labels / split.labels.max())
     is_kept = np.random.RandomState(1).rand(len(chances)) < chances
     return Split(split.images[is_kept], split.labels[is_kept])
@@ -57,17 +57,24 @@ def _by_coarse_class(split: Split, is_held_out: bool) -> Split:
 
 
 def of_known_groups(split: Split) -> Split:
-    """Keeps four fine classes of each coarse class, and labels the images by the coarse one."""
+    """Keeps four fine classes of each coarse class, and labels the images by coarse class."""
     return _by_coarse_class(split, False)
 
 
 def of_other_groups(split: Split) -> Split:
-    """Keeps the fifth fine class, which stands for other patients or sites."""
+    """Keeps the fifth fine class of each coarse class, and labels the images by coarse class.
+
+    The net never trains on these fine classes, so they stand for data from other patients or sites.
+    """
     return _by_coarse_class(split, True)
 
 
 class Twist(NamedTuple):
-    """What is done to a row's training images, and what is done to all its others."""
+    """The changes that make a data set untidy.
+
+    `training` changes the training images. `held_out` changes the steering, validation and test
+    images.
+    """
 
     training: Callable[[Split], Split] = unchanged
     held_out: Callable[[Split], Split] = unchanged

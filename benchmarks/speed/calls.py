@@ -1,7 +1,8 @@
-"""Time every way of calling DropBlock, on inputs so small that the host's work is what counts.
+"""Time every way of calling DropBlock, on inputs so small that the host's work takes most time.
 
-A GPU's step waits for the host too, so these are the costs that a user would see there at worst.
-Each run times one path. Run it again with MXNET_DROPBLOCK_PORTABLE=1 to fill in the other.
+A training step on a GPU waits for the host too, so these are the highest costs that a user would
+see on a GPU. One run times either the full registration or the portable path. Run the script again
+with MXNET_DROPBLOCK_PORTABLE=1 to add the portable path's results.
 """
 
 from __future__ import annotations
@@ -40,7 +41,8 @@ layer it is over Dropout's. `make bench-calls` writes this page; see the
 ROUNDS, TURN_SECONDS = 31, 0.02
 FLAGS = {"eager": None, "hybridized": {}, "static_alloc": {"static_alloc": True}}
 PATHS = "full registration", "portable path"
-# Whether the call trains, and whether the net has trained with its rate at the ceiling.
+# Each state has two flags. The first says whether the timed call trains. The second says whether
+# the net has already trained at the *ceiling*, which is the highest rate that its schedule gives.
 STATES = {
     "training, rate 0": (True, False),
     "training, ceiling": (True, True),
@@ -58,7 +60,7 @@ Call = Callable[[], object]
 class Work(NamedTuple):
     label: str
     shape: tuple[int, ...]
-    group: str  # the interface
+    group: str  # the way of calling: a key of FLAGS, or "Module"
     dtype: str = "float32"
 
 
@@ -71,7 +73,7 @@ def all_calls(device: str, shrink: int) -> list[Work]:
 
 
 def calls_of_block(block: Any, x: Any, interface: str) -> tuple[Call, Call]:
-    """Returns a call that predicts, and one that trains."""
+    """Returns a function that predicts with `block`, and a function that runs a training pass."""
     x = x.copy()
     x.attach_grad()
     block.initialize()
@@ -120,7 +122,11 @@ def call_of_net(work: Work, x: Any, state: str, has_layers: bool) -> Call:
 
 
 def pairs(work: Work) -> dict[str, list[Call]]:
-    """Returns the baseline's call and ours, for each state that the work has."""
+    """Returns a baseline call and a call with DropBlock, for each of STATES that applies to `work`.
+
+    A net's baseline is the same net without DropBlock. For the operator or a lone layer, the
+    baseline is Dropout.
+    """
     x = mx.nd.array(np.random.default_rng(0).standard_normal(work.shape))
     if work.label == "the operator":
         calls = [

@@ -1,4 +1,7 @@
-"""What the speed benchmarks' commands share. Import it before MXNet, as it sets the threads."""
+"""The options and the handling of results that the speed benchmarks' scripts share.
+
+Import this module before MXNet, because it sets OMP_NUM_THREADS.
+"""
 
 from __future__ import annotations
 
@@ -25,19 +28,30 @@ HERE = Path(__file__).resolve().parent
 def parse_arguments(
     description: str, workloads: Callable[[str, int], list[Any]]
 ) -> tuple[Any, list[Any]]:
-    """The arguments, and the chosen ones of `workloads(device, shrink)`."""
+    """Returns the parsed arguments, and the workloads that --only selects.
+
+    `workloads(device, shrink)` must return all the script's workloads.
+    """
     has_gpu = mx.runtime.Features().is_enabled("CUDA")
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="gpu" if has_gpu else "cpu")
     parser.add_argument(
-        "--output", type=Path, default=HERE.parents[1] / "docs/results", help="a folder"
+        "--output",
+        type=Path,
+        default=HERE.parents[1] / "docs/results",
+        help="the folder for the results",
     )
-    parser.add_argument("--only", default="", help="a pattern for 'group label dtype'")
-    parser.add_argument("--shrink", type=int, default=1, help="divide batch sizes by this")
+    parser.add_argument(
+        "--only",
+        default="",
+        help="time only the workloads that match this regular expression. It is searched for in "
+        "a workload's group, label and dtype, joined by spaces",
+    )
+    parser.add_argument("--shrink", type=int, default=1, help="divide batch sizes by this number")
     parser.add_argument(
         "--torch-python",
         default=sys.executable if importlib.util.find_spec("torch") else "",
-        help="a command that starts a Python with PyTorch",
+        help="a command that starts a Python with PyTorch; give '' to skip PyTorch's timings",
     )
     args = parser.parse_args()
     if args.shrink < 1:
@@ -65,14 +79,18 @@ def _describe_device(device: str) -> str:
 
 
 def results_of(device: str, rows: list[Any]) -> dict[str, Any]:
-    """The rows, with what they were measured on."""
-    hardware = _describe_device(device) + ", on the portable path" * bool(WHY_PORTABLE)
+    """Returns a run's results: the rows, with the hardware and the versions that they came from."""
+    hardware = _describe_device(device) + (", on the portable path" if WHY_PORTABLE else "")
     versions = {"MXNet": mx.__version__}
     return {"device": device, "hardware": hardware, "versions": versions, "rows": rows}
 
 
 def add_torch_peers(results: dict[str, Any], rows: list[Any], python: str) -> None:
-    """Time PyTorch's peers on some of the results' rows, and put the timings into those."""
+    """Times the peers in PyTorch on the workloads of `rows`, and adds the timings to those rows.
+
+    A *peer* is another implementation of DropBlock or of dropout. `python` is the command that
+    starts a Python with PyTorch. The peers' versions are added to `results`.
+    """
     if not python or not rows:
         return
     request = json.dumps({"device": results["device"], "workloads": rows})

@@ -1,4 +1,7 @@
-"""Times the operator, the copy and MXNet's peers, through MXNet's public calls."""
+"""Times the operator, a copy of the tensor, and the peers in MXNet, through MXNet's public calls.
+
+The *peers* are MXNet's Dropout and GluonCV's DropBlock. timing.py defines a Contestant and a sweep.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,11 @@ NOISE_CELLS = 1 << 22
 
 
 class Buffers:
-    """Inputs, outputs and gradients to take turns with. The inputs hold no zero."""
+    """The inputs, outputs and gradients that the timed calls use in turn.
+
+    The inputs hold no zero, so a zero in an output marks a dropped cell. `heads` holds the
+    gradients that backward starts from, one for each output.
+    """
 
     def __init__(self, work: Workload) -> None:
         count = 1 if work.group == "tiny" else count_buffers(work.bytes)
@@ -57,7 +64,7 @@ def allocate(cells: int, dtype: str, count: int) -> list[list[Any]]:
 
 
 class SideBySide(gluon.HybridBlock):
-    """One layer on every buffer, in one graph, as a real network holds many."""
+    """Applies one layer to every input, so that the graph holds many calls, as in a real net."""
 
     def __init__(self, layer: gluon.HybridBlock) -> None:
         super().__init__()
@@ -69,7 +76,8 @@ class SideBySide(gluon.HybridBlock):
 
 def training_step(buffers: Buffers, layer: gluon.HybridBlock, hybridize: bool = True) -> Contestant:
     net = SideBySide(layer)
-    # 15 is MXNet's default, which operators.py has changed for imperative calls.
+    # A bulk size of 15 is MXNet's default. It must be given here, because operators.py changes the
+    # default for the sake of imperative calls.
     net.hybridize(hybridize, static_alloc=True, static_shape=True, backward_bulk_size=15)
 
     def sweep() -> list[Any]:
@@ -93,12 +101,18 @@ def graph_forward(buffers: Buffers, layer: gluon.HybridBlock) -> Contestant:
 
 
 def moving_schedule() -> Schedule:
-    """A new rate at each step, yet so near the full one that the work is the same."""
+    """Returns a schedule that gives a new rate at each step.
+
+    The rate stays so near the layer's `p` that the layer does as much work as without a schedule.
+    """
     return Schedule(lambda position: 1 - position / 1e6)
 
 
 def scheduled_steps(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
-    """Both passes through a layer that has a schedule or a seed."""
+    """Returns contestants that run forward and backward through a layer with a schedule or a seed.
+
+    The "resting" schedule has reached its end, and the "moving" schedule changes at each sweep.
+    """
 
     def stepping(schedule: Schedule) -> Contestant:
         step = training_step(buffers, DropBlock(**work.options, schedule=schedule))
@@ -130,7 +144,7 @@ def other_kind(work: Workload, buffers: Buffers) -> dict[str, Contestant]:
 
 
 def time_schedule_steps() -> dict[int, float]:
-    """By the number of layers: microseconds of Python in a step."""
+    """Returns the median microseconds of `schedule.step()`, for 1 layer and for 40 layers."""
     medians, x = {}, mx.nd.ones((1, 1, 8, 8))
     for layers in (1, 40):
         schedule, net, times = LinearSchedule(10**6), gluon.nn.HybridSequential(), []
@@ -169,7 +183,11 @@ def backward(work: Workload, buffers: Buffers) -> tuple[Contestant, list[Any]]:
 
 
 def gluoncv_dropblock(dtype: str) -> Any:
-    """Its class, or None. This loads the one module, as the package needs OpenCV and much else."""
+    """Returns GluonCV's DropBlock class, or None if that class is not to be timed.
+
+    The class is timed only in float32 on a CPU, and only if GluonCV is installed. Its module is
+    loaded alone, because importing the whole package needs OpenCV and much else.
+    """
     package = importlib.util.find_spec("gluoncv")
     if package is None or dtype != "float32" or mx.current_context().device_type == "gpu":
         return None
@@ -181,7 +199,7 @@ def gluoncv_dropblock(dtype: str) -> Any:
 
 
 def ends(array: Any) -> np.ndarray:
-    """Some cells from each end, which spares the benchmark copying whole tensors to the host."""
+    """Returns some cells from each end of an array, so that a check need not copy all its cells."""
     flat, count = array.reshape(-1), min(array.size, 1 << 18)
     return np.concatenate([flat[:count].asnumpy(), flat[flat.size - count :].asnumpy()]).astype(
         float
@@ -189,20 +207,24 @@ def ends(array: Any) -> np.ndarray:
 
 
 def check(work: Workload, x: Any, y: Any, head: Any = None) -> None:
-    """Refuse to report the time of a wrong result."""
+    """Raises an error if the output `y` is wrong, so that a wrong result's time is never reported.
+
+    If `head` is given, it is the gradient of `y`, and the gradient of `x` is checked too.
+    """
     factor = ends(y) / ends(x)
     p = 0 if work.group == "inference" else work.options["p"]
-    # Few blocks decide a tiny tensor or a shared mask, so their fraction proves nothing.
+    # A tiny tensor or a shared mask has so few blocks that the fraction dropped can be far from p.
     if work.group != "tiny" and "axes" not in work.options:
         np.testing.assert_allclose((factor == 0).mean(), p, rtol=0.9, err_msg=str(work))
-        noise = max(0.05, 0.3 * p)  # the scale follows the fraction that was really dropped
-        np.testing.assert_allclose(factor[factor != 0], 1 / (1 - p), noise, err_msg=str(work))
+        # The scale comes from the fraction that was really dropped, so it is only near 1 / (1 - p).
+        rtol = max(0.05, 0.3 * p)
+        np.testing.assert_allclose(factor[factor != 0], 1 / (1 - p), rtol, err_msg=str(work))
     if head is not None:
         np.testing.assert_allclose(ends(x.grad) / ends(head), factor, rtol=3e-3, err_msg=str(work))
 
 
 def kept_bytes(symbol: Any, work: Workload) -> int:
-    """The size of the last node's second output, which it keeps for backward."""
+    """Returns the bytes that the symbol's last node keeps for backward, in its second output."""
     graph = json.loads(symbol.tojson())
     graph["heads"][0][1] = 1
     hidden = mx.sym.load_json(json.dumps(graph))
@@ -211,7 +233,7 @@ def kept_bytes(symbol: Any, work: Workload) -> int:
 
 
 def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
-    """The workload's timings, and the bytes that it keeps for backward."""
+    """Returns the timings of `work`, and the bytes that DropBlock and Dropout keep for backward."""
     buffers, p = Buffers(work), work.options["p"]
     x, head = buffers.inputs[-1], buffers.heads[-1]
     contestants = {
@@ -254,5 +276,6 @@ def measure(work: Workload) -> tuple[Timings, dict[str, int]]:
     symbols = {"ours": mx.sym.GPUDropblock(data, **work.options), "Dropout": mx.sym.Dropout(data)}
     kept = {name: kept_bytes(symbol, work) for name, symbol in symbols.items()}
     if WHY_PORTABLE:
-        kept["ours"] += 2 * work.bytes  # MXNet keeps the input and the output too
+        # On the portable path, MXNet keeps the operator's input and output too.
+        kept["ours"] += 2 * work.bytes
     return timings, kept

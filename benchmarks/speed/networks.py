@@ -1,17 +1,19 @@
 """Time whole networks with and without DropBlock, and write the page and the chart.
 
-A run replaces the results of its own setting in speed-networks.json, and keeps the others.
+The file speed-networks.json holds results for several settings. A setting is the GPU or a number of
+CPU threads, with the full registration or on the portable path. A run replaces the results of its
+own setting, and keeps the results of the other settings.
 """
 
 from __future__ import annotations
 
 import os
 
-# A step then stays on one stream, and varies less.
+# With one GPU worker, a step stays on one stream, and its time varies less.
 os.environ["MXNET_GPU_WORKER_NTHREADS"] = "1"
-# The host then runs ahead of the GPU, so its own jitter stays out of the times.
+# A large bulk size lets the host run ahead of the GPU, so the host's jitter stays out of the times.
 os.environ.setdefault("MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN", "1000")
-# Tuning may choose different convolutions for two equal nets.
+# cuDNN's tuning is off, because it may choose different convolution algorithms for two equal nets.
 os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
 
 import command
@@ -40,12 +42,19 @@ from timing import NETWORK_ROUND_SECONDS, SLOW_ROUNDS, Contestant, Timings, race
 from workloads import Network, all_networks
 
 STATIC = {"static_alloc": True, "static_shape": True}
-RAMP = 10**7  # near its end, each update still changes the rate
-SIDE_BY_SIDE = 4  # copies of a pattern in one graph, so that no tensor is still cached
+# The timed steps begin at 99% of a ramp of this many steps. So the rate is nearly at its highest,
+# and yet each step changes the rate.
+RAMP = 10**7
+# One graph holds this many copies of a pattern, so that a tensor leaves the cache between its uses.
+SIDE_BY_SIDE = 4
 
 
 class Patterns(gluon.HybridBlock):
-    """The pointwise work of a ResNet: a ReLU, or with two inputs for each an addition before it."""
+    """SIDE_BY_SIDE copies of a *pattern*, which is a piece of a ResNet's pointwise work.
+
+    With one input for each copy, the pattern is a ReLU and then `layer`. With two inputs for each
+    copy, the pattern applies `layer` to both inputs, adds the results, and applies a ReLU.
+    """
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
@@ -59,7 +68,11 @@ class Patterns(gluon.HybridBlock):
 
 
 def make_net(work: Network, **rise: Any) -> Any:
-    """With DropBlock if given a schedule or a ramp. Only a trunk takes a ramp."""
+    """Returns the net for `work`, with DropBlock if `rise` holds `schedule=` or `ramp=`.
+
+    Only the nets of TRUNKS take a ramp. They get the recipe "auto" with a ramp, and the recipe
+    "paper" with a schedule.
+    """
     options = {"p": 0.1, "block_size": work.block_size, **rise}
     if work.group == "pattern":
         return fuse_dropblock(Patterns(DropBlock(**options) if rise else lambda x: x))
@@ -80,7 +93,10 @@ def make_net(work: Network, **rise: Any) -> Any:
 
 
 def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
-    """Make each layer run GluonCV's code, which must be told its map's shape."""
+    """Makes each DropBlock layer of `net` run the code of GluonCV's class `kind`.
+
+    That class must be told the shape of its feature map, so the net first runs once on `x`.
+    """
     net(x)
     for layer in dropblock_layers(net):
         peer = kind(layer.p, layer.block_size, *record_of(layer).last_shape()[1:])
@@ -88,7 +104,7 @@ def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
 
 
 def check(work: Network, net: Any) -> None:
-    """Refuse to report the time of layers that did not drop."""
+    """Raises an error unless every layer drew masks, so that no idle layer's time is reported."""
     counts = [sum(record_of(layer).progress.calls.values()) for layer in dropblock_layers(net)]
     assert counts and min(counts) >= SLOW_ROUNDS, (work, counts)
 
@@ -96,13 +112,19 @@ def check(work: Network, net: Any) -> None:
 def steps_of(
     work: Network, variant: str, inputs: list[Any]
 ) -> tuple[dict[str, Callable[[], object]], Any]:
-    """A function for each kind of step, and the net that they run."""
+    """Builds one variant of a net, and returns its step functions and the net.
+
+    There is a function for "training", and for most variants of a trunk another for "prediction".
+    The variants "plain" and "control" have no DropBlock, and "auto" and "paper" have those recipes.
+    "unfused" is "paper" with fusing turned off, and "GluonCV" is "paper" with GluonCV's code.
+    """
     schedule = None if variant in ("plain", "control", "auto") else moving_schedule()
     rise = {"schedule": schedule} if schedule else {"ramp": RAMP} if variant == "auto" else {}
     net = make_net(work, **rise)
     net.cast(work.dtype)
     net.initialize(mx.init.Xavier())
-    # Only its count moves, since no variant's step updates the weights.
+    # No step updates the weights. The optimizer is there to move the ramp: `train` assigns its
+    # `num_update`, and the ramp takes that count as its position.
     optimizer = mx.optimizer.SGD(begin_num_update=RAMP - RAMP // 100)
     if variant == "auto":
         gluon.Trainer(net.collect_params(), optimizer)
@@ -110,7 +132,7 @@ def steps_of(
         with_gluoncv(net, inputs[0], gluoncv_dropblock(work.dtype))
     net.hybridize(**{} if work.group == "dynamic" else STATIC)
     os.environ["MXNET_DROPBLOCK_FUSE"] = str(int(variant != "unfused"))
-    with autograd.record():  # GluonCV's layer stays in the mode that it was traced in
+    with autograd.record():  # GluonCV's layer stays in the mode that it was traced in.
         outputs = net(*inputs)
     heads = [y.detach().copy() for y in (outputs if work.group == "pattern" else [outputs])]
     del outputs
@@ -128,7 +150,7 @@ def steps_of(
 
 
 def planned_megabytes(work: Network, net: Any) -> int:
-    """As MXNet reports for an executor, at batch 16."""
+    """Returns the megabytes that MXNet plans for an executor of the net, at a batch size of 16."""
     os.environ["MXNET_DROPBLOCK_FUSE"] = "1"
     symbol = net(mx.sym.var("data", dtype=work.dtype))
     plan = symbol.simple_bind(mx.current_context(), data=(16, *work.shape[1:])).debug_str()
@@ -136,18 +158,22 @@ def planned_megabytes(work: Network, net: Any) -> int:
 
 
 def measure(work: Network) -> tuple[Timings, dict[str, int]]:
-    """The timings, and for a trunk the planned memory."""
+    """Returns the timings of the net's variants, and the memory planned for a trunk's variants."""
     noise = mx.nd.array(
         np.random.default_rng(0).standard_normal(work.shape, "float32"), dtype=work.dtype
     )
     count = SIDE_BY_SIDE if work.group == "pattern" else 1
     inputs = [noise.copy() for _ in range(count * (2 if "addition" in work.label else 1))]
-    for x in inputs if work.group == "pattern" else ():
-        x.attach_grad()
+    if work.group == "pattern":
+        for x in inputs:
+            x.attach_grad()
     variants = ["plain", "paper", "control"]
-    variants += ["auto"] * (work.label in TRUNKS)
-    variants += ["unfused"] * (work.has_peers or work.label not in TRUNKS)
-    variants += ["GluonCV"] * (work.has_peers and bool(gluoncv_dropblock(work.dtype)))
+    if work.label in TRUNKS:
+        variants.append("auto")
+    if work.has_peers or work.label not in TRUNKS:
+        variants.append("unfused")
+    if work.has_peers and gluoncv_dropblock(work.dtype):
+        variants.append("GluonCV")
     made = {variant: steps_of(work, variant, inputs) for variant in variants}
     timings: Timings = {}
     for kind in made["plain"][0]:
@@ -171,12 +197,13 @@ def main() -> None:
     runs = json.loads(file.read_text()) if file.exists() else {}
     rows: list[Any] = []
     results = command.results_of(args.device, rows)
-    runs[setting + ", portable path" * bool(WHY_PORTABLE)] = results
+    runs[f"{setting}, portable path" if WHY_PORTABLE else setting] = results
     with mx.Context(args.device) as ctx:
         for work in tqdm(chosen, unit="network", disable=None):
             timings, planned = measure(work)
             rows.append({**dataclasses.asdict(work), "timings": timings, "planned": planned})
-            file.write_text(json.dumps(runs) + "\n")  # in case the run is cut short
+            # The results are saved after each net, in case the run is cut short.
+            file.write_text(json.dumps(runs) + "\n")
             gc.collect()
             mx.nd.waitall()
             ctx.empty_cache()

@@ -1,4 +1,8 @@
-"""Turns whole networks' results into a page and a chart. Run it on their JSON file to redraw."""
+"""Turns the results of networks.py into a page and a chart.
+
+To write both again without timing anything, run this script with the path of speed-networks.json.
+A *plain* net has no DropBlock. The *control* is a second plain net, whose time shows the noise.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,8 @@ from report import Row, draw_bars, table
 from timing import Timings
 from workloads import label
 
-# Each with the plain net of its own framework.
+# A *peer* is another implementation of DropBlock. This table maps each peer to the net that it is
+# compared with, which is the plain net in the peer's own framework.
 PEERS = {
     "GluonCV": "plain",
     "timm": "PyTorch",
@@ -26,17 +31,21 @@ MOST_NOISE = 0.01
 
 
 def time_of(row: Row, name: str) -> float:
-    """The lower quartile, since a disturbance only ever adds time."""
+    """Returns the lower quartile of a step's times, since a disturbance only ever adds time."""
     return row["timings"][name][0]
 
 
 def is_steady(timings: Timings, kind: str) -> bool:
-    """Whether two plain nets took the same time."""
+    """Whether the control's time is within MOST_NOISE of the plain net's, for this kind of step."""
     return abs(timings[f"control {kind}"][0] / timings[f"plain {kind}"][0] - 1) <= MOST_NOISE
 
 
 def over_plain(row: Row, variant: str, kind: str) -> float | None:
-    """None if it was not timed, or if the control says that the machine was too noisy."""
+    """Returns the time of a variant's step, divided by the time of the plain net's step.
+
+    It returns None if the variant was not timed, or if the control shows that the machine was too
+    noisy. The control's own ratio is returned however noisy the machine was.
+    """
     name, plain = f"{variant} {kind}", f"{PEERS.get(variant, 'plain')} {kind}"
     if name not in row["timings"] or not (variant == "control" or is_steady(row["timings"], kind)):
         return None
@@ -61,7 +70,7 @@ def section(setting: str, run: dict[str, Any]) -> str:
     lines = [
         [
             f"{row['label']}, {label(row['shape'])}, {row['dtype']}"
-            + ", not static" * (row["group"] == "dynamic"),
+            + (", not static" if row["group"] == "dynamic" else ""),
             kind,
             f"{time_of(row, f'plain {kind}') / 1e3:.4g}",
             *cells(over_plain(row, variant, kind) for variant in variants),
@@ -78,7 +87,7 @@ def section(setting: str, run: dict[str, Any]) -> str:
 
 
 def draw(runs: dict[str, Any], path: Path) -> None:
-    """A panel for each of the full registration's rows in which peers were timed."""
+    """Draws a panel for each row that has a peer's ratio, except the rows of the portable path."""
     panels = [
         (setting, run, row)
         for setting, run in runs.items()
@@ -104,7 +113,7 @@ def draw(runs: dict[str, Any], path: Path) -> None:
 
 
 def write(runs: dict[str, Any], folder: Path) -> str:
-    """Write the page and the chart, and return the page."""
+    """Writes the page and the chart into `folder`, and returns the page's text."""
     runs = dict(sorted(runs.items(), key=lambda item: (item[1]["device"] != "gpu", item[0])))
     text = (
         "# Speed of whole networks\n\n"

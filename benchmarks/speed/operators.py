@@ -1,4 +1,8 @@
-"""Time the operator beside a copy and beside its peers, and write the tables and the chart."""
+"""Time the DropBlock operator, and write the tables and the chart.
+
+The operator is compared with a copy of the tensor, and with its peers, which are other
+implementations of DropBlock and of dropout.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,8 @@ import dataclasses
 import json
 import os
 
-# With MXNet's two streams for each kind of work, independent copies would overlap each other.
+# By default MXNet has two GPU streams for operators and two for copies. Independent copies would
+# then overlap each other, so each kind of work gets one stream.
 os.environ["MXNET_GPU_WORKER_NTHREADS"] = os.environ["MXNET_GPU_COPY_NTHREADS"] = "1"
 # MXNet waits for the device after each copy. Make it wait after each imperative backward too.
 os.environ["MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN_BWD"] = "0"

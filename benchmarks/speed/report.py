@@ -1,4 +1,7 @@
-"""Turns the benchmark's results into a page and a chart. Run it on a saved JSON file to redraw."""
+"""Turns the results of operators.py into a page and a chart.
+
+To write both again without timing anything, run this script with the path of a saved JSON file.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,8 @@ from workloads import GROUPS, label
 Row = Dict[str, Any]
 
 PEERS = ["Dropout", "PyTorch dropout", "timm", "torchvision", "GluonCV"]
-# The summary covers tensors of at least so many bytes, and gives these groups of dtypes a row each.
+# For each device, this gives the bytes of the smallest tensor that the summary takes from the group
+# "grid", and the groups of dtypes that are summarized together.
 SUMMARIZED = {
     "gpu": (100e6, [("float32", "float16")]),
     "cpu": (25e6, [("float32",), ("float16",)]),
@@ -39,6 +43,7 @@ def with_spread(row: Row, name: str) -> str:
 
 
 def is_last(row: Row) -> bool:
+    """Whether the row's tensor has its channels last."""
     return "layout" in row["options"]
 
 
@@ -46,7 +51,8 @@ def describe(row: Row) -> str:
     words = [row["label"], row["dtype"]]
     if row["group"] == "grid":
         words += ["block {block_size}, p {p}".format(**row["options"])]
-        words += ["channels last"] * is_last(row)
+        if is_last(row):
+            words.append("channels last")
     return ", ".join(words)
 
 
@@ -254,7 +260,11 @@ def page(results: dict[str, Any], groups: dict[str, list[Row]]) -> str:
 
 
 def draw_bars(axis: Any, values: dict[str, float], number_format: str) -> None:
-    """From the top: the baseline, ours, and then the peers."""
+    """Draws a horizontal bar for each value, from the top down.
+
+    The first value is the baseline, whose bar is dark. This package's bars are red, and the bars of
+    other implementations are light grey.
+    """
     colors = ["0.3", *("tab:red" if "mxnet_dropblock" in n else "0.7" for n in list(values)[1:])]
     bars = axis.barh(list(values), list(values.values()), color=colors)
     axis.bar_label(bars, [format(value, number_format) for value in values.values()], padding=3)
@@ -280,7 +290,7 @@ def draw(rows: list[Row], hardware: str, path: Path) -> None:
 
 
 def write(results: dict[str, Any], folder: Path) -> str:
-    """Write the page and the chart, and return the page."""
+    """Writes the page and the chart into `folder`, and returns the page's text."""
     groups = {name: [row for row in results["rows"] if row["group"] == name] for name in GROUPS}
     stem, text = folder / f"speed-{results['device']}", page(results, groups)
     stem.with_suffix(".md").write_text(text, encoding="utf-8")

@@ -1,7 +1,8 @@
 """Time a training step as the README sets it up: at MXNet's default settings, with a Trainer.
 
-A step's time varies there by a few percent, so each figure is a mean over many steps of several
-copies. networks.py has a quieter set-up, for profiling and for the peers.
+At those settings a step's time varies by a few percent, so each figure is a mean over many steps of
+several copies of the net. networks.py has a set-up with less noise, for profiling and for comparing
+with other implementations.
 """
 
 from __future__ import annotations
@@ -29,14 +30,18 @@ from timing import compare, take_turns
 from workloads import Network, all_steps, label
 
 COPIES = 3
-SECONDS_A_ROUND = 1.0  # a net with quicker rounds gets more of them
-SHARES = {"rate 0": 0, "ceiling": 1}  # where an adaptive run begins, and the most that it reaches
+# A net is timed for at least this many seconds for each of its `rounds`. So a net whose rounds are
+# quicker than that gets more rounds.
+SECONDS_A_ROUND = 1.0
+# A layer's rate is its `p` times the schedule's *share*. An AdaptiveSchedule begins at a share of
+# 0, and can reach at most 1, which is called the *ceiling*.
+SHARES = {"rate 0": 0, "ceiling": 1}
 VARIANTS = "plain", *SHARES
 
 
 def steer_to(schedule: AdaptiveSchedule, share: int) -> None:
     """Brings a schedule with a reference of 1 to a share of 0 or 1."""
-    for _ in range(3):  # The third update is the first to act.
+    for _ in range(3):  # The schedule first changes its share at its third update.
         schedule.update(training_error=1 - share, validation_error=1)
     assert schedule.share == share, schedule
 
@@ -48,7 +53,7 @@ def make_step(work: Network, variant: str, x: Any) -> Callable[[], None]:
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True)
     head = mx.nd.ones_like(net(x))
-    # The update does all its work, and the weights stay finite.
+    # At a learning rate of 0, the update still does all its work, and the weights stay finite.
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0, "momentum": 0.9})
 
     def step() -> None:
@@ -104,7 +109,8 @@ def main() -> None:
     with mx.Context(args.device) as ctx:
         for work in tqdm(chosen, unit="network", disable=None):
             results["rows"].append({**dataclasses.asdict(work), **measure(work)})
-            file.write_text(json.dumps(results) + "\n")  # in case the run is cut short
+            # The results are saved after each net, in case the run is cut short.
+            file.write_text(json.dumps(results) + "\n")
             gc.collect()
             mx.nd.waitall()
             ctx.empty_cache()

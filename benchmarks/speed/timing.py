@@ -1,4 +1,7 @@
-"""Timing that is fair to the contestants. It imports no framework, so that all can share it."""
+"""Times several pieces of code in turn, so that the machine's noise affects them alike.
+
+This module imports no framework, so that the benchmarks of MXNet and of PyTorch can both use it.
+"""
 
 from __future__ import annotations
 
@@ -9,27 +12,37 @@ from typing import Any, Callable, Dict, List, NamedTuple
 
 import numpy as np
 
-Quartiles = List[float]  # microseconds a call: lower quartile, median, upper quartile
+Quartiles = List[float]  # the lower quartile, median and upper quartile of a call's microseconds
 Timings = Dict[str, Quartiles]
 
 ROUNDS = 7
-SLOW_ROUNDS, SLOW_FACTOR = 3, 40  # fewer rounds where one sweep is this many times too long
+# A contestant gets only SLOW_ROUNDS rounds if one sweep takes SLOW_FACTOR times as long as a round
+# is meant to take.
+SLOW_ROUNDS, SLOW_FACTOR = 3, 40
 MOST_ROUNDS_FACTOR = 4
-ROUND_SECONDS = 0.012  # long enough that the first call's start and the last wait hardly count
+# A round is long enough that the start of its first call and the wait at its end hardly count.
+ROUND_SECONDS = 0.012
 NETWORK_ROUND_SECONDS = 0.1
-# Inputs and outputs together. Twice the largest cache measured on.
+# The inputs and outputs together take this much memory. It is twice the largest cache of any
+# machine on which we measured.
 WORKING_SET_BYTES = 512 << 20
 MOST_BUFFERS = 32
-CLIPPED_PERCENT = 5  # at each end, since a stall can take many steps' time
+# `compare` clips this percentage of the ratios at each end, since one stall can last many steps.
+CLIPPED_PERCENT = 5
 
 
 class Contestant(NamedTuple):
-    sweep: Callable[[], object]  # queues one call on each buffer, and does not wait
-    calls: int
+    """A piece of code to be timed.
+
+    Its function `sweep` queues one call on each of its buffers, and does not wait for the calls.
+    """
+
+    sweep: Callable[[], object]
+    calls: int  # the number of calls in a sweep
 
 
 def count_buffers(tensor_bytes: int) -> int:
-    """How many tensors to take turns with, so that none is still cached when its turn comes."""
+    """Returns how many tensors to use in turn, so that each leaves the cache between its turns."""
     return min(max(math.ceil(WORKING_SET_BYTES / 2 / tensor_bytes), 2), MOST_BUFFERS)
 
 
@@ -40,9 +53,10 @@ def race(
     rounds: int = ROUNDS,
     is_settled: Callable[[Timings], bool] = lambda timings: True,
 ) -> Timings:
-    """Time the contestants in alternating rounds, so that a noisy spell hits all of them.
+    """Times the contestants in alternating rounds, so that a noisy spell hits all of them.
 
-    Rounds are added, up to MOST_ROUNDS_FACTOR times as many, until `is_settled` holds.
+    `wait` must block until all queued calls have finished. After `rounds` rounds, more are added
+    until `is_settled` accepts the timings, up to MOST_ROUNDS_FACTOR times `rounds` in all.
     """
 
     def run(contestant: Contestant, sweeps: int) -> float:
@@ -55,7 +69,7 @@ def race(
 
     seconds = {}
     for name, contestant in contestants.items():
-        run(contestant, 1)  # builds graphs, and fills memory pools
+        run(contestant, 1)  # This untimed sweep builds graphs and fills memory pools.
         seconds[name] = run(contestant, 1)
     samples: dict[str, list[float]] = {name: [] for name in contestants}
     for number in range(MOST_ROUNDS_FACTOR * rounds):
@@ -77,11 +91,12 @@ def race(
 def take_turns(
     steps: list[Callable[[], object]], wait: Callable[[], object], rounds: int, seconds: float
 ) -> np.ndarray:
-    """Each step's seconds in each round, for at least so many rounds and so long.
+    """Returns the seconds that each step took in each round, with the shape (rounds, steps).
 
-    A host's speed drifts within a second, so the turns are single steps, in a random order.
+    It runs at least `rounds` rounds, and for at least `seconds`. The host's speed drifts within a
+    second, so a round runs each step only once, in a random order.
     """
-    for step in 2 * steps:  # builds graphs, and fills memory pools
+    for step in 2 * steps:  # These untimed steps build graphs and fill memory pools.
         step()
         wait()
     times: list[np.ndarray] = []
@@ -97,7 +112,11 @@ def take_turns(
 
 
 def compare(times: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
-    """Their ratio within a round, as a geometric mean. Both are of shape (rounds, copies)."""
+    """Returns the geometric mean of the ratios of `times` to `baseline` in the same round.
+
+    Both arrays have the shape (rounds, copies), with a column for each copy of a net. The result
+    also holds the standard error over the rounds, and the mean of each copy.
+    """
     logs = np.log(times) - np.log(baseline).mean(axis=1, keepdims=True)
     logs = logs.clip(*np.percentile(logs, [CLIPPED_PERCENT, 100 - CLIPPED_PERCENT], axis=0))
     return {

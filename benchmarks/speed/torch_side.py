@@ -1,4 +1,8 @@
-"""Times PyTorch's peers. command.py starts this in a process of its own, and talks JSON to it."""
+"""Times the peers in PyTorch, which are its dropout and the DropBlock of timm and of torchvision.
+
+command.py runs this script in a process of its own. The script reads its workloads as JSON from
+standard input, and writes the timings as JSON to standard output.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +55,11 @@ def measure(peers: dict[str, Peer], device: str, work: dict[str, Any]) -> Timing
 
 
 def resnet50_trunk(peer: Peer | None) -> Any:
-    """With the peer in the places, and at the rates, that add_dropblock has."""
+    """Returns torchvision's ResNet-50 without its dense layer.
+
+    If `peer` is given, it runs in the same places and at the same rates as the layers of
+    `add_dropblock(net, recipe="paper", p=0.1)`.
+    """
     net = importlib.import_module("torchvision").models.resnet50()
 
     def forward(unit: Any, p: float, x: Any) -> Any:
@@ -60,9 +68,10 @@ def resnet50_trunk(peer: Peer | None) -> Any:
         shortcut = x if unit.downsample is None else unit.downsample(x)
         return unit.relu(peer(unit.bn3(unit.conv3(y)), p, 7) + peer(shortcut, p, 7))
 
-    for stage, p in ((net.layer3, 0.025), (net.layer4, 0.1)) if peer else ():
-        for unit in stage:
-            unit.forward = functools.partial(forward, unit, p)
+    if peer:
+        for stage, p in ((net.layer3, 0.025), (net.layer4, 0.1)):
+            for unit in stage:
+                unit.forward = functools.partial(forward, unit, p)
     return torch.nn.Sequential(*list(net.children())[:-1])
 
 
@@ -79,8 +88,10 @@ def measure_resnet50(peers: dict[str, Peer], device: str, work: dict[str, Any]) 
 
     chosen = {"PyTorch": None, **{name: peers[name] for name in peers if "dropout" not in name}}
     contestants = {f"{name} training": step(peer, lambda net: net) for name, peer in chosen.items()}
-    if device == "cuda":  # compiling for a CPU takes minutes
-        torch.compiler.reset()  # or it would run eagerly after a few nets with the same code
+    if device == "cuda":  # Compiling for a CPU takes minutes, so it is left out.
+        # Without a reset, PyTorch would stop compiling after a few nets with the same code, and
+        # would run the later nets eagerly.
+        torch.compiler.reset()
         whole = functools.partial(torch.compile, fullgraph=True)
         for name, peer in chosen.items():
             contestants[f"compiled {name} training"] = step(peer, whole)

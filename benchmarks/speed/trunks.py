@@ -1,4 +1,7 @@
-"""The nets that are timed, each up to its last feature map. Some are not in MXNet's model zoo."""
+"""The nets that the benchmarks time. Each is a *trunk*, which is a net without its classifier.
+
+The nets that MXNet's model zoo lacks are defined here.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ def sequence(*blocks: Any) -> nn.HybridSequential:
 def convolution(
     width: int, size: int, stride: int = 1, groups: int = 1, then: Callable[[], Any] | None = None
 ) -> nn.HybridSequential:
-    """With its BatchNorm, and `then` an activation."""
+    """Returns a convolution with a BatchNorm. If `then` is given, it makes a final activation."""
     layer = nn.Conv2D(width, size, stride, size // 2, groups=groups, use_bias=False)
     return sequence(layer, nn.BatchNorm(), then and then())
 
@@ -48,7 +51,7 @@ class Excitation(nn.HybridBlock):
 
 
 def darknet53() -> nn.HybridSequential:
-    """Redmon and Farhadi, "YOLOv3" (2018)."""
+    """Returns the DarkNet-53 of Redmon and Farhadi, "YOLOv3" (2018)."""
 
     def layer(*options: int) -> nn.HybridSequential:
         return convolution(*options, then=lambda: nn.LeakyReLU(0.1))
@@ -61,7 +64,10 @@ def darknet53() -> nn.HybridSequential:
 
 
 def resnext50() -> nn.HybridSequential:
-    """Xie et al., "Aggregated Residual Transformations" (2017), with 32 groups."""
+    """Returns the ResNeXt-50 of Xie et al., "Aggregated Residual Transformations" (2017).
+
+    Its 3x3 convolutions have 32 groups.
+    """
     net = sequence(convolution(64, 7, 2, then=relu), nn.MaxPool2D(3, 2, 1))
     for width, units in zip((128, 256, 512, 1024), (3, 4, 6, 3)):
         for index in range(units):
@@ -77,7 +83,7 @@ def resnext50() -> nn.HybridSequential:
 
 
 def arcface50() -> nn.HybridSequential:
-    """The ResNet with PReLUs of Deng et al., "ArcFace" (2019). Its images are 112 pixels wide."""
+    """Returns the ResNet with PReLUs of Deng et al., "ArcFace" (2019), for 112x112 images."""
     net = sequence(convolution(64, 3), nn.PReLU(in_channels=64))
     for width, units in zip((64, 128, 256, 512), (3, 4, 14, 3)):
         for index in range(units):
@@ -93,7 +99,7 @@ def arcface50() -> nn.HybridSequential:
 
 
 def efficientnet_b0() -> nn.HybridSequential:
-    """Tan and Le, "EfficientNet" (2019), which has swishes."""
+    """Returns the B0 net of Tan and Le, "EfficientNet" (2019), whose activation is the swish."""
     net, before = sequence(convolution(32, 3, 2, then=nn.Swish)), 32
     widths, depths = (16, 24, 40, 80, 112, 192, 320), (1, 2, 2, 3, 3, 4, 1)
     sizes, strides = (3, 3, 5, 3, 5, 5, 3), (1, 2, 2, 2, 1, 2, 1)
@@ -122,7 +128,10 @@ def cifar_resnet20() -> nn.HybridSequential:
 
 
 def from_zoo(name: str, end: int | None = None, **options: Any) -> Callable[[], Any]:
-    """`end` cuts off the dense layers among its features."""
+    """Returns a function that builds the `features` of a net from MXNet's model zoo.
+
+    Only `features[:end]` is kept, because VGG has dense layers at the end of its features.
+    """
     return lambda: vision.get_model(name, **options).features[:end]
 
 

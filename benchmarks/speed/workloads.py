@@ -1,4 +1,4 @@
-"""What the benchmark runs."""
+"""The tensors, options and nets that the speed benchmarks time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any, Iterator
 
 import numpy as np
 
-# Channels first. In float16 each takes just over 100 MB, or a quarter of that on the CPU.
+# These shapes have their channels first. In float16, each tensor takes 100 to 125 MB. On the CPU
+# the batches are a quarter as large.
 SHAPES = [
     (256, 1024, 14, 14),
     (512, 2048, 7, 7),
@@ -30,14 +31,20 @@ LAST_LAYOUTS = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
 
 @dataclass
 class Workload:
+    """A tensor and the options with which operators.py times the operator on that tensor."""
+
     group: str  # one of GROUPS
     label: str
     shape: tuple[int, ...]
     dtype: str
     options: dict[str, Any] = field(default_factory=dict)
-    rate_array: str = ""  # "fixed" or "changing": the rate is an input, as in a hybridized layer
-    offset: int = 0  # cells by which the tensors miss the start of their allocations
-    kind: dict[str, Any] = field(default_factory=dict)  # other options, that drop as `options` do
+    # If this is "fixed" or "changing", the operator reads its rate from an array (`use_rate=True`).
+    # A "changing" rate differs from one call to the next.
+    rate_array: str = ""
+    offset: int = 0  # Each tensor begins this many cells after the start of its allocation.
+    # These options select another kind of block, which is timed beside the default kind. They drop
+    # about the same fraction of the cells as `options` do.
+    kind: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.options = {"p": 0.1, "block_size": 7, **self.options}
@@ -51,8 +58,8 @@ class Workload:
         return self.cells * np.dtype(self.dtype).itemsize
 
 
-# Of trunks.py. Each has its batch size on a GPU for each of DTYPES: with fewer images, a step would
-# time the host and not the GPU.
+# This table gives the usual nets of trunks.py their batch sizes on a GPU, one for each of DTYPES.
+# With smaller batches, a step's time would measure the host and not the GPU.
 USUAL_BATCHES = {
     "ResNet-50 v1": (128, 128),
     "ResNet-50 v2": (128, 256),
@@ -68,14 +75,16 @@ USUAL_NETS = tuple(USUAL_BATCHES)
 
 @dataclass
 class Network:
-    # "network"; "dynamic" for one without static_alloc; "pattern" for a ResNet's pointwise work;
-    # "step" for one at MXNet's default settings
+    """A net and its input, which networks.py or steps.py times."""
+
+    # The group is "network" for a net in a static graph, "dynamic" for a net without static_alloc,
+    # "pattern" for a ResNet's pointwise work alone, or "step" for a net at MXNet's defaults.
     group: str
     label: str
     shape: tuple[int, ...]
     dtype: str = "float32"
     block_size: int = 7
-    has_peers: bool = False
+    has_peers: bool = False  # whether other implementations of DropBlock are timed in this net too
     rounds: int = 7
 
 
@@ -95,6 +104,7 @@ def grid(shapes: list[tuple[int, ...]]) -> Iterator[Workload]:
 
 
 def cliffs(shape: tuple[int, ...], dtype: str) -> Iterator[Workload]:
+    """Yields the hard cases, whose options or shapes could make the operator much slower."""
     side = math.isqrt(math.prod(shape))
     odd = (shape[0] + 1, 1023, 13, 15)
     for name, options in {
@@ -118,7 +128,10 @@ def cliffs(shape: tuple[int, ...], dtype: str) -> Iterator[Workload]:
 
 
 def kinds(small: tuple[int, ...], large: tuple[int, ...], dtype: str) -> Iterator[Workload]:
-    """For a shape with maps of 14x14, and one with maps of 56x56."""
+    """Yields the workloads that compare other kinds of block with the default kind.
+
+    The shape `small` must have maps of 14x14, and the shape `large` must have maps of 56x56.
+    """
     for (shape, block), edges in itertools.product(
         [(small, 7), (small, 3), (large, 7)], ("centered", "uniform")
     ):
@@ -162,7 +175,8 @@ def all_networks(device: str, shrink: int = 1) -> list[Network]:
     if device == "cpu":
         threads = min(int(os.environ["OMP_NUM_THREADS"]), 16)
         images = batch(threads, 3, 224, 224)
-        # A few cores of a shared machine are disturbed far more than a whole one is.
+        # Fewer threads get more rounds, because a few cores of a shared machine are disturbed far
+        # more than a whole machine is.
         network = functools.partial(
             Network, "network", rounds=max(max(90 // threads, 7) // shrink, 3)
         )
@@ -189,7 +203,10 @@ def all_networks(device: str, shrink: int = 1) -> list[Network]:
 
 
 def all_steps(device: str, shrink: int = 1) -> list[Network]:
-    """In the batches that people train with. A CPU's are a quarter of a GPU's."""
+    """Returns the nets that steps.py times, with batch sizes that are usual in training.
+
+    On a CPU the batches are a quarter as large as on a GPU.
+    """
     sizes = {**dict.fromkeys(USUAL_NETS, 32), "ResNet-18 v2": 64, "CIFAR ResNet-56": 128}
     sizes.update(
         dict.fromkeys(["ResNet-50 v1", "ResNet-50 v2", "MobileNet v1", "MobileNet v2"], 64)

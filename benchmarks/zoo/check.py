@@ -1,4 +1,4 @@
-"""Put DropBlock into the nets of three model zoos, check each, and write zoo.md.
+"""Put DropBlock into the nets of three model zoos, check each net, and write zoo.md.
 
 A net that fails a check is listed with the cause, and the exit status is then 1.
 """
@@ -62,6 +62,8 @@ pyramid uses `ROIPooling`, as `ROIAlign` leaves the output for another level's r
 
 
 class Row(NamedTuple):
+    """One net's row in zoo.md. INTRODUCTION explains the columns."""
+
     layers: int
     covered: float
     is_warned: bool
@@ -77,17 +79,22 @@ def arrays_in(output: Any) -> list[Any]:
 
 
 def predict(net: Any, x: Any, hybridize: bool) -> list[np.ndarray]:
-    net.hybridize(hybridize)  # anew, as a detector's graph differs in training
+    # Hybridizing again clears the cached graph, since a detector has another graph in training.
+    net.hybridize(hybridize)
     return [each.asnumpy() for each in arrays_in(net(x))]
 
 
 def train(net: Any, inputs: list[Any], hybridize: bool, load: Callable[[Any], object]) -> Any:
-    """Takes a step that changes no weight, and returns the Trainer."""
+    """Takes a training step at a learning rate of 0, and returns the Trainer.
+
+    `load` is called with the new Trainer before the step, and may load states into that Trainer.
+    """
     net.hybridize(hybridize)
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0, "momentum": 0.9})
     load(trainer)
     with autograd.record():
-        outputs = arrays_in(net(*inputs))[:2]  # a detector's targets follow its predictions
+        # A detector returns targets after its predictions, so only the first two outputs are used.
+        outputs = arrays_in(net(*inputs))[:2]
         loss = sum(each.mean() for each in outputs)
     loss.backward()
     learned = [each for each in net.collect_params().values() if each.grad_req != "null"]
@@ -107,6 +114,7 @@ def count_fused(net: Any) -> int:
 
 
 def share_covered(net: Any) -> float:
+    """Returns the share of the net's convolutions that are *covered*, as INTRODUCTION defines."""
     survey = Survey(net)
     stages = recipe_places.stages_of(survey)
     coverage, numbers = Coverage(survey.anatomy, stages), range(1, len(stages) + 1)[-2:]
@@ -118,7 +126,8 @@ def share_covered(net: Any) -> float:
     unreached = {place.node for place in places if not place.can_be_reached}
     members = [node for stage in stages[-2:] for node in stage if node not in unreached]
     convolutions = {node for number in numbers for node in coverage.convolutions_in(number)}
-    # Counting what lies between the layers exposes a stage that was put together wrongly.
+    # The convolutions between two layers count too. If the analysis wrongly left some of them out
+    # of a stage, the share then shows the mistake.
     maps = survey.anatomy.maps
     between = downstream(members, maps) & upstream(members, maps)
     convolutions.update(convolutions_in(list(between), maps))
@@ -126,7 +135,7 @@ def share_covered(net: Any) -> float:
 
 
 def add(net: Any) -> tuple[list[Any], Row]:
-    """The layers, and the net's row but for the fused ones."""
+    """Adds the paper's layers, and returns them with the net's row. `fused` is left at 0."""
     table = dropblock_places(net, recipe="paper")
     marked = [row.split()[0] for row in table.splitlines() if "* stage" in row]
     with warnings.catch_warnings(record=True) as caught:
@@ -149,13 +158,18 @@ def check_predictions(actual: list[np.ndarray], expected: list[np.ndarray]) -> N
 
 
 def examine_lightly(net: Any, x: Any) -> Row:
-    """Raises if a check fails. Some of these nets cannot be hybridized."""
-    recipe_places.backbone_places(Survey(net), None, True)  # so that a refusal costs no run
+    """Checks a net of gluoncv2 and returns its row, or raises an error if a check fails.
+
+    The checks are all eager, because some of gluoncv2's nets cannot be hybridized.
+    """
+    # If the package refuses the net, this raises before any time is spent on running the net.
+    recipe_places.backbone_places(Survey(net), None, True)
     net.initialize(mx.init.Uniform(0.05))
     expected = predict(net, x, False)
     layers, row = add(net)
     check_predictions(predict(net, x, False), expected)
-    for layer in layers:  # MXNet itself crashes on training one of these nets
+    # MXNet itself crashes when it trains one of gluoncv2's nets, so the layers drop in prediction.
+    for layer in layers:
         layer.mode = "always"
     predict(net, x, False)
     check_masks(layers, 0)
@@ -163,16 +177,18 @@ def examine_lightly(net: Any, x: Any) -> Row:
 
 
 def examine(name: str, net: Any, x: Any, folder: str) -> Row:
-    """Raises if a check fails."""
+    """Checks a net of MXNet or GluonCV and returns its row, or raises an error if a check fails."""
     inputs, weights, states = [x, *labels_for(name, x)], f"{folder}/params", f"{folder}/states"
-    if "rcnn" in name:  # fewer regions, which saves minutes
+    if "rcnn" in name:  # Keeping fewer regions saves minutes.
         net.rpn._test_post_nms = net._rpn_test_post_nms = 16
         net._rcnn_max_dets = 8
-    if "rcnn_fpn" in name:  # the introduction says why
+    if "rcnn_fpn" in name:  # This avoids a fault in ROIAlign, which INTRODUCTION describes.
         net._roi_mode = "pool"
-    # Xavier would be applied to the BatchNorm vectors in a detector's SymbolBlock too, and fail.
+    # In a detector's SymbolBlock, Xavier would be applied to BatchNorm's vectors too, and fail.
     net.initialize(mx.init.Uniform(0.05) if re.search("ssd|fpn", name) else mx.init.Xavier())
-    train(net, inputs, False, lambda _: None)  # an R-CNN makes some of its blocks only now
+    # An R-CNN makes some of its blocks during its first training call, so the states that are saved
+    # come from a second call.
+    train(net, inputs, False, lambda _: None)
     train(net, inputs, False, lambda _: None).save_states(states)
     net.save_parameters(weights)
     expected = {hybridize: predict(net, x, hybridize) for hybridize in (False, True)}
@@ -195,7 +211,8 @@ def examine(name: str, net: Any, x: Any, folder: str) -> Row:
 
 
 def cells_for(zoo: str, name: str) -> str:
-    warnings.simplefilter("ignore")  # the zoos' nets have many of their own
+    """Builds and checks a net, and returns the Markdown cells that follow its name in zoo.md."""
+    warnings.simplefilter("ignore")  # The zoos' nets give many warnings of their own.
     try:
         with tempfile.TemporaryDirectory() as folder, mx.name.NameManager():
             mx.random.seed(0)
@@ -206,14 +223,16 @@ def cells_for(zoo: str, name: str) -> str:
         if "does not run on symbols" in str(error):
             return "refused, as it does not run on symbols | | | |"
         return f"fails: {' '.join(repr(error).split())[:200]} | | | |"
-    covered = f"{row.covered:.0%}" + ", with a warning" * row.is_warned
+    covered = f"{row.covered:.0%}" + (", with a warning" if row.is_warned else "")
     fused = "" if row.fused is None else row.fused
     return f"{row.layers} | {covered} | {fused} | `{row.first}` | `{row.last}`"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="a pattern for the nets' names")
+    parser.add_argument(
+        "--only", default="", help="check only the nets whose names match this regular expression"
+    )
     parser.add_argument(
         "--output", type=Path, default=Path(__file__).parents[2] / "docs/results/zoo.md"
     )

@@ -19,7 +19,8 @@ MXNET = """
     resnet50_v2 resnet101_v2 resnet152_v2 squeezenet1.0 squeezenet1.1 vgg11 vgg11_bn vgg13 vgg13_bn
     vgg16 vgg16_bn vgg19 vgg19_bn
 """
-# One of each architecture. The others differ in depth, width or classes.
+# This list has one net of each architecture. GluonCV's other nets differ from these in depth, width
+# or the number of classes.
 GLUONCV = """
     resnet18_v1b resnet50_v1d se_resnet18_v1 se_resnet50_v2 cifar_resnet20_v1 cifar_resnet20_v2
     cifar_wideresnet16_10 cifar_resnext29_32x4d resnext50_32x4d se_resnext50_32x4d senet_154
@@ -35,7 +36,8 @@ GLUONCV = """
     fcn_resnet50_voc deeplab_resnet50_ade fastscnn_citys hrnet_w18_small_v1_s
     simple_pose_resnet18_v1b
 """
-# The first pattern that a net's name holds gives its input, as small as the net allows.
+# A net's input has the shape of the first pattern that is found in the net's name. Each shape is as
+# small as its nets allow.
 INPUTS = {
     "cifar": (3, 32, 32),
     "c3d": (3, 16, 112, 112),
@@ -54,9 +56,11 @@ INPUTS = {
     ),
     "": (3, 64, 64),
 }
-# A family of gluoncv2 is one of its modules, and is tried on its first net, or on the one here.
+# Each module of gluoncv2 defines a *family* of nets. Only the first net of a family is checked,
+# unless this table names another net.
 INSTEAD = {"pyramidnet_cifar": "pyramidnet110_a48_cifar10"}
-# The first line's are for speech. In gluoncv2 0.0.64 two fail to build, and one runs only once.
+# These families are not checked. The families on the first line are for speech. Of the three on the
+# second line, in gluoncv2 0.0.64, two fail to build and one cannot run more than once.
 LEFT_OUT = (
     "jasper.*|quartznet|visemenet|voca|nvpattexp"
     "|alphapose_coco|simpleposemobile_coco|isqrtcovresnet"
@@ -92,7 +96,7 @@ def build(zoo: str, name: str) -> Any:
 
 
 def labels_for(name: str, x: Any) -> list[Any]:
-    """What a detector takes beside the image, in training."""
+    """Returns the inputs that a net takes after the image in training. Most nets take none."""
     box = mx.nd.array([[[8, 8, 56, 56]]])
     if "rcnn" in name:
         return [box, mx.nd.ones((1, 1, 1))]
