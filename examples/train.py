@@ -150,7 +150,8 @@ def main() -> None:
         parser.error(str(error))
 
     mx.random.seed(args.seed)
-    net, schedule = build_net(int(split.labels.max()) + 1), AdaptiveSchedule()
+    net = build_net(int(split.labels.max()) + 1)
+    schedule = AdaptiveSchedule()
     add_dropblock(net, schedule=schedule)
     net.initialize(mx.init.Xavier(), ctx)
     net.hybridize(static_alloc=True)

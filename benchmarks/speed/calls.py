@@ -38,7 +38,7 @@ layer it is over Dropout's. `make bench-calls` writes this page; see the
 [method](method.md#the-ways-of-calling).
 
 """
-ROUNDS, TURN_SECONDS = 31, 0.02
+COPIES, ROUNDS, TURN_SECONDS = 5, 8, 0.02
 FLAGS = {"eager": None, "hybridized": {}, "static_alloc": {"static_alloc": True}}
 PATHS = "full registration", "portable path"
 # Each state has two flags. The first says whether the timed call trains. The second says whether
@@ -157,15 +157,25 @@ def processor_seconds(call: Call, count: int) -> float:
     return (time.process_time() - start) / count
 
 
-def measure(calls: list[Call]) -> dict[str, float]:
-    count = max(int(TURN_SECONDS / min(processor_seconds(call, 2) for call in 2 * calls)), 1)
+def time_in_turns(calls: list[Call]) -> tuple[float, float]:
+    """Returns the median of the baseline's seconds, and the median ratio of ours to them."""
+    count = max(int(TURN_SECONDS / min(processor_seconds(call, 1) for call in 3 * calls)), 1)
     # The order changes from round to round, so that neither call always follows the other.
-    orders = [1, -1] * ROUNDS
-    times = [[processor_seconds(c, count) for c in calls[::by]][::by] for by in orders[:ROUNDS]]
+    orders = [1, -1] * (ROUNDS // 2)
+    times = [[processor_seconds(call, count) for call in calls[::by]][::by] for by in orders]
     baseline, ours = np.array(times).T
+    return np.median(baseline), np.median(ours / baseline)
+
+
+def measure(work: Work) -> dict[str, Any]:
+    """Returns each state's medians over several copies, as equal nets can differ by a tenth."""
+    copies = [
+        {state: time_in_turns(calls) for state, calls in pairs(work).items()} for _ in range(COPIES)
+    ]
+    medians = {state: np.median([each[state] for each in copies], axis=0) for state in copies[0]}
     return {
-        "baseline_us": round(1e6 * np.median(baseline)),
-        "ratio": np.median(ours / baseline).round(3),
+        state: {"baseline_us": round(1e6 * seconds), "ratio": round(ratio, 3)}
+        for state, (seconds, ratio) in medians.items()
     }
 
 
@@ -187,10 +197,7 @@ def main() -> None:
     file = args.output / f"speed-calls-{args.device}.json"
     paths = json.loads(file.read_text()) if file.exists() else {}
     with mx.Context(args.device):
-        rows = [
-            {**work._asdict(), "states": {state: measure(c) for state, c in pairs(work).items()}}
-            for work in tqdm(chosen, disable=None)
-        ]
+        rows = [{**work._asdict(), "states": measure(work)} for work in tqdm(chosen, disable=None)]
     paths[PATHS[bool(WHY_PORTABLE)]] = command.results_of(args.device, rows)
     file.write_text(json.dumps(paths) + "\n")
     file.with_suffix(".md").write_text(page(paths), encoding="utf-8")

@@ -193,11 +193,14 @@ def test_the_manuals_figures_are_those_of_the_results_file(accuracy):
     assert f"gained {np.mean(list(map(gain, plan.OVERFIT))):.2f} points on average" in text
     differing = *plan.IMBALANCED, *plan.OTHER_CAMERA, *plan.OTHER_GROUPS
     assert f"a loss of {-min(map(gain, differing)):.2f} points" in text
+    assert f"lost at most {-min(map(gain, plan.UNDERFIT)):.2f} points" in text
+    mixed = (gain(row, plan.BY_PREDICTION) for row in ("wrn-mixup", "resnet20-mixup"))
+    assert "gave {:+.2f} with the WRN-16-4, and {:+.2f} with".format(*mixed) in text
     ramps = (gain("resnet20-wrong-labels", f"ramp p={p}") for p in (0.1, 0.2))
     assert "gained {:.2f} with `p=0.1`, and {:.2f} with".format(*ramps) in text
     channels = gain("resnet56-40k", "ramp p=0.05 axes=2,3 normalize=expected")
     assert f"{channels:.2f} with a ramp to 0.05" in text
-    for method in ("adaptive by=loss", plan.BY_PREDICTION, *plan.AS_SCRIPTS_DO[-2:]):
+    for method in ("adaptive by=loss", *plan.AS_SCRIPTS_DO):
         rows = "resnet20-10k", "resnet8-imbalanced", "camvid-367", "camvid-48"
         gains = (gain(row, method) for row in rows)
         assert " | ".join("not run" if g is None else f"{g:+.2f}" for g in gains) in text
@@ -215,7 +218,7 @@ def test_the_published_rates_are_those_that_todays_rule_chooses():
     for run in steered:
         rates = 0.3 * np.array(shares_after(AdaptiveSchedule(), run["errors"]))
         np.testing.assert_allclose(rates, run["rates"], atol=1e-3, err_msg=run["protocol"]["row"])
-    assert len(steered) >= 32
+    assert len(steered) >= 44
 
 
 @pytest.mark.parametrize(

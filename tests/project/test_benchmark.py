@@ -101,14 +101,14 @@ def test_a_ratio_is_found_through_drift_and_stalls(timing, ratio):
 @pytest.mark.one_path
 def test_the_readmes_figures_are_those_of_the_results_file():
     rows = json.loads((ROOT / "docs/results/speed-steps-gpu.json").read_text())["rows"]
-    ratios = {}
-    for row in rows:
-        means = [row["ratios"][variant]["mean"] for variant in ("rate 0", "ceiling")]
-        ratios.setdefault(row["label"], []).extend(means)
-    ratios["geometric mean"] = list(map(statistics.geometric_mean, zip(*ratios.values())))
-    lines = (ROOT / "README.md").read_text("utf-8").splitlines()
-    for name, figures in ratios.items():
-        assert f"| {name} | {' | '.join(f'{each:.3f}' for each in figures)} |" in lines
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for variant, name in ("rate 0", "0"), ("ceiling", "`p`"):
+        means = [row["ratios"][variant]["mean"] for row in rows]
+        average, worst = statistics.geometric_mean(means) - 1, max(means) - 1
+        assert f"| {name} | {average:.1%} | {worst:.1%} |" in readme
+    portable = json.loads((ROOT / "docs/results/speed-steps-gpu-portable.json").read_text())["rows"]
+    added = [row["ratios"]["ceiling"]["mean"] - 1 for row in portable]
+    assert f"added {100 * min(added):.0f} to {max(added):.0%} to a step" in readme
 
 
 @pytest.mark.one_path

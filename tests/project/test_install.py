@@ -14,6 +14,8 @@ from support.helpers import ROOT, code_blocks, pretend_installed
 
 pytestmark = pytest.mark.install
 FIRST_BLOCK = dict(reversed(code_blocks(ROOT / "README.md")))
+# The README's example calls the layer and the operator, and the one in jobs.md trains a net.
+EXAMPLES = FIRST_BLOCK["python"] + dict(reversed(code_blocks(ROOT / "docs/jobs.md")))["python"]
 PYTHONS = ["python3.8", "python3.11", "python3.12"]
 THIS_PYTHON = "python{}.{}".format(*sys.version_info)
 
@@ -85,7 +87,7 @@ def test_the_readmes_example_runs(sources, tmp_path, monkeypatch, name, source):
     installer = [sys.executable, "-m", "uv", "pip"] if pins else [python, "-m", "pip"]
     options = ["--python", python] if pins else []
     succeed(*installer, "install", *options, f"mxnet_dropblock[cpu] @ {sources[kind]}", *pins)
-    succeed(python, "-c", FIRST_BLOCK["python"], cwd=tmp_path)
+    succeed(python, "-c", EXAMPLES, cwd=tmp_path)
     report = succeed(python, "-m", "mxnet_dropblock", "doctor", cwd=tmp_path)
     assert "full registration" in report and f"mxnet {version or '1.9.1'}" in report
     (package,) = tmp_path.glob("venv/lib/*/site-packages/mxnet_dropblock")
@@ -99,7 +101,7 @@ def test_the_readmes_example_runs_after_an_install_with_uv(repository, tmp_path,
     succeed("git", "clone", repository, tmp_path / "clone")
     succeed(*uv, "venv", "--python", sys.executable, tmp_path / "venv")
     succeed(*uv, "pip", "install", "--python", python, ".[cpu]", cwd=tmp_path / "clone")
-    succeed(python, "-c", FIRST_BLOCK["python"], cwd=tmp_path)
+    succeed(python, "-c", EXAMPLES, cwd=tmp_path)
     report = succeed(python, "-m", "mxnet_dropblock", "doctor", cwd=tmp_path)
     assert "full registration" in report and "mxnet 1.9.1" in report
 
