@@ -139,8 +139,8 @@ def _of_first_descent(tops: list[Node], maps: Maps) -> list[Node]:
 
     `tops` are the coarsest maps that the net enlarges. A detector's neck may go through its levels
     several times, as EfficientDet's does, and the tops of the later passes lie inside the neck. A
-    top-down path is recognised by enlarging a map by more than one level, unlike a unit that
-    enlarges a map inside itself. In a net that is no detector, all the tops are returned.
+    neck enlarges a top to more than twice its height and width, and a unit that enlarges a map
+    inside itself does not go so far. In a net that is no detector, all the tops are returned.
     """
     if not predicts_on_levels(maps):
         return tops

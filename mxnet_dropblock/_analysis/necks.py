@@ -46,8 +46,8 @@ def _level_starts(anatomy: Anatomy, backbone: list[Node]) -> list[Node]:
             enlarged[node] = enlarged[inputs[0]]
         elif is_upsampling(node) and not maps[inputs[0]].is_point:
             enlarged[node] = inputs[0]
-    # Where extra levels follow the backbone, the backbone's end shares its resolution with one of
-    # the merges. The level then starts at that merge.
+    # A pyramid may add maps that are coarser than the backbone's end, such as P6 and P7. One of its
+    # merges then has the resolution of the backbone's end, and that level starts at the merge.
     starts = {**tops, **merges}
     return [starts[reduction] for reduction in sorted(starts)]
 

@@ -1,7 +1,7 @@
 """Finds the heads of a net that predicts in rounds, as OpenPose does.
 
 Each round reads the predictions of the round before it, usually beside the backbone's features.
-Convolutions thus follow the earlier heads, which would otherwise pass for a part of the backbone.
+Because convolutions follow the earlier heads, those heads look like a part of the backbone.
 """
 
 from __future__ import annotations

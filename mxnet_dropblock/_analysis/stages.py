@@ -64,7 +64,7 @@ def _lasting_resolutions(ends: list[Node], maps: Maps) -> dict[Node, float]:
 
 
 def level_beside(levels: Collection[Level], home: float, own: Level) -> Level:
-    """Returns the level of the stage that a node joins, if it is outside the units or on a detour.
+    """Returns the stage's level for a node outside the units, or on a detour through coarser maps.
 
     `levels` are the levels of the existing stages, `home` is the resolution that the node belongs
     to, and `own` is the node's own level. Among the stages at `home`, the node joins the last whose
@@ -97,7 +97,7 @@ def in_unrecognised_units(anatomy: Anatomy) -> set[Node]:
 
 
 def _has_extra_levels(maps: Maps, lowest: float) -> bool:
-    """Whether the net is a detector whose pyramid goes two levels below the resolution `lowest`.
+    """Whether the net is a detector with maps that are halved twice more than those at `lowest`.
 
     The levels P6 and P7 of a feature pyramid are an example.
     """
@@ -151,7 +151,8 @@ def _backbone(
     first = backbones.first_part([node for node in maps if node in chosen], maps, part_of)
     own_units = [node for node in first if node in anatomy.units]
     # Units that all share one resolution may be a head on a plain backbone, as in Lightweight
-    # OpenPose. If the net's first part is mostly plain, that part alone is then the backbone.
+    # OpenPose. The net's first part alone is then the backbone, if it has more than twice as many
+    # plain activations as units.
     may_be_head = not anatomy.is_classifier and len({maps[node].reduction for node in units}) == 1
     if may_be_head and 2 * len(own_units) < len(first) - len(own_units):
         return own_units, [node for node in first if node not in anatomy.units]
@@ -168,9 +169,9 @@ def _stages_of_units(anatomy: Anatomy, units: list[Node]) -> Stages:
     lasting = _lasting_resolutions(units, maps)
     detours = {node for node in units if lasting[node] < maps[node].reduction}
     if detours:
-        # In a stack of hourglasses, every detour returns to the resolution at which the last unit's
-        # map reaches the predictions. The detours are then the net's encoders, so their units keep
-        # their own levels, and each of those levels is a stage.
+        # In a stack of hourglasses, the last unit's map is enlarged again before the net predicts,
+        # and every detour returns to that same resolution. The detours are then the net's encoders,
+        # so their units keep their own levels, and each of those levels is a stage.
         decoded = _lasting_resolutions(list(filter(has_weights, maps)), maps).get(units[-1])
         if {lasting[node] for node in detours} == {decoded}:
             detours.clear()

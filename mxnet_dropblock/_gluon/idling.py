@@ -12,9 +12,14 @@ from typing import Any
 import mxnet as mx
 
 from .._graph.records import Record
+from .._runtime.library import WHY_PORTABLE
 from . import calls
 
 _DENSE = mx.nd.NDArray, mx.np.ndarray
+
+
+def is_dense(x: Any) -> bool:
+    return type(x) in _DENSE
 
 
 def describe_input(record: Record, x: Any) -> Any:
@@ -27,11 +32,18 @@ def describe_input(record: Record, x: Any) -> Any:
 
 
 def skips_call(record: Record, x: Any) -> bool:
-    """Whether the layer can return `x` unchanged. If so, this tells its schedule of the call."""
+    """Whether the layer can return `x` unchanged.
+
+    If so, this function reports the call to the layer's schedule, as the skipped call would have.
+    """
     is_training, settings = mx.autograd.is_training(), record.settings
     # A ramp may move when it is told of a call. So its rate is not known yet, and we cannot skip.
     may_rise = settings.ramp and (is_training or settings.mode == "always")
-    if may_rise or record.drops(is_training) or type(x) not in _DENSE:
+    if may_rise or record.drops(is_training) or not is_dense(x):
+        return False
+    # The portable operator can change the memory order, and so the rounding of the next operators.
+    # A seed promises that a resumed run ends as an unbroken one does, so every call must be alike.
+    if record.is_sequence and WHY_PORTABLE:
         return False
     if record.accepted_input != describe_input(record, x):
         return False

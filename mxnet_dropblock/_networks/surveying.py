@@ -80,11 +80,10 @@ def _calls_to_try(block: Any) -> Iterator[tuple[bool, Callable[[], list[Any]]]]:
 
 
 def _kind_of_units(block: Any) -> Any:
-    """Returns the key by which `_chains_in` recognises sequential containers of like units.
+    """Returns the key by which `_chains_in` groups Gluon blocks.
 
-    If the block is such a container, its children all have one class and are made of blocks
-    themselves, and the key is that class. Any other block is its own key, so it is grouped with no
-    other block.
+    For a sequential container whose children all have one class, and have children of their own,
+    the key is that class. Any other block is its own key, so it is grouped with no other block.
     """
     is_container = isinstance(block, (nn.Sequential, nn.HybridSequential))
     kinds = {type(each) if each._children else None for each in block} if is_container else set()

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import mxnet as mx
 
-from .._gluon import calls
+from .._gluon import calls, idling
 from .._graph import records
 from .._passes import fusing, stripping
 from .._portable.sources import Sources
@@ -21,7 +21,8 @@ class _PlainGraph:
     """Runs a graph without its layers, for the calls in which none of them drops anything.
 
     The layers also check their inputs, and note the inputs' shapes for `describe_dropblock`. So the
-    first call on each context runs the layers, and so does a call with another kind of data.
+    first call runs the layers, and so does a call whose data is sparse, or has a new dtype or a new
+    shape apart from the batch axis.
 
     Under ``static_alloc`` a graph keeps its memory, and two graphs would keep twice as much. So in
     that case the plain graph is given up for good once the graph with the layers has to take over.
@@ -33,34 +34,32 @@ class _PlainGraph:
         self.is_in_use = True
         # Gluon says which inputs are data. For any other caller, we take the first input as data.
         self._data = list(map(int, re.findall(r"\d+", str(flags.get("data_indices", 0)))))
-        # For each context, the last call's dtypes, and its shapes without the batch axis.
-        self._last_inputs: dict[int, list[Any]] = {}
+        self._last_inputs: list[Any] | None = None  # the kinds of data that the last call had
 
     @functools.cached_property
     def _operator(self) -> Any:
         plain = stripping.without_layers(self._symbol)
         return None if plain is None else _MxnetCachedOp(plain, self._flags)
 
-    def run(
-        self, fused: Callable[..., Any], ctx: Any, is_idle: bool, /, *args: Any, **kwargs: Any
-    ) -> Any:
+    def run(self, fused: Callable[..., Any], is_idle: bool, /, *args: Any, **kwargs: Any) -> Any:
         """Runs one call on the plain graph if it can, and otherwise on the graph with the layers.
 
         `fused` runs the graph with the layers. `is_idle` says that no layer drops in this call.
         """
-        key = threads.key_of(ctx)
-        inputs = [(args[at].shape[1:], args[at].dtype) for at in self._data]
-        earlier, operator = self._last_inputs.get(key), None
+        data = [args[at] for at in self._data]
+        inputs = [(each.shape[1:], each.dtype) for each in data]
+        earlier, operator = self._last_inputs, None
+        is_idle = is_idle and all(map(idling.is_dense, data))  # A layer makes sparse data dense.
         if is_idle and earlier == inputs:
             operator = self._operator
         elif is_idle and earlier is None and self._is_static and self._operator:
             # The first call must run the layers. It gets a temporary operator, whose static memory
-            # is freed after the call.
+            # is freed after the call, or after its backward pass if the call is recorded.
             operator = _MxnetCachedOp(self._with_layers, self._flags)
         if operator is None and self._is_static:
             self._operator, self.is_in_use = None, False
         outputs = (operator or fused)(*args, **kwargs)
-        self._last_inputs[key] = inputs
+        self._last_inputs = inputs
         return outputs
 
 
@@ -79,7 +78,10 @@ class CachedOp(mx.nd.CachedOp):
         super().__init__(to_run, list(flags.items()))
         self._records = records.followed_by(sym) if records.exist() else []
         self._sources = Sources(sym)
-        self._plain = _PlainGraph(sym, to_run, flags) if self._records else None
+        # A seed promises that a resumed run ends as an unbroken one does. The plain graph can round
+        # differently from the layers, and the two runs would not use it for the same calls.
+        is_seeded = any(record.is_sequence for record in self._records)
+        self._plain = _PlainGraph(sym, to_run, flags) if self._records and not is_seeded else None
 
     def _register_op_hook(self, *args: Any, **kwargs: Any) -> None:
         self._plain = None  # A hook should see the same nodes in every call.
@@ -93,10 +95,10 @@ class CachedOp(mx.nd.CachedOp):
         schedules = calls.announce(self._records, ctx, is_training, mx.autograd.is_recording())
         if self._plain and self._plain.is_in_use:
             drops = any(record.drops(is_training) for record in self._records)
-            # Inside a CustomOp we always run the layers. The library makes a change wait for a
-            # CustomOp's calls only after it has seen the layers run on that CustomOp's thread.
+            # On the portable path, a schedule's step must wait for a CustomOp's pending calls. The
+            # library learns of those calls only when a layer runs on the CustomOp's thread.
             is_idle = not (drops or threads.is_callback())
-            call = functools.partial(self._plain.run, call, ctx, is_idle)
+            call = functools.partial(self._plain.run, call, is_idle)
         return calls.run_graph(
             functools.partial(call, *args, **kwargs),
             schedules,

@@ -52,8 +52,8 @@ def _noise(schema: Schema, attributes: Attributes) -> Any:
     if (always and not draws) or rate in ("0", "0.0"):
         # The node needs neither the mode nor random bits, so it uses up no random state.
         return ones
-    # An executor without gradients runs oneDNN's graph pass for prediction, which removes one copy
-    # or Dropout behind an operator. We give that pass a copy to remove, so that the Dropout stays.
+    # An executor without gradients runs oneDNN's graph pass for prediction, which removes the first
+    # copy or Dropout that reads an operator's output. We put a copy there, so the Dropout stays.
     ones = mx.sym.identity(ones)
     mode = "always" if always else "training"
     # cuDNN is turned off because its Dropout ignores reseeding.

@@ -19,8 +19,8 @@ not wait for each other.
 
 Only a ramp's changes are queued. The step of any other schedule must also reach calls that none of
 our patches sees. So `wait_before_change` waits for the pending calls, and the step then takes
-effect at once. If all of those calls were noted, it waits only for their outputs, and the backward
-pass keeps the device busy meanwhile.
+effect at once. If every pending call was given to `note_call`, `wait_before_change` waits only for
+their outputs, and the backward pass keeps the device busy meanwhile.
 """
 
 from __future__ import annotations

@@ -30,8 +30,8 @@ _FIGURE = "one number from 0 up, such as an error rate or a loss"
 def _figure(name: str, given: Any, is_first: bool) -> float:
     """Returns `given` as a float.
 
-    A negative figure is refused only at the first update. Some losses fall below 0 in mid-run, and
-    an error would then end that run.
+    A negative figure is refused only at the first update. Some losses fall below 0 in mid-run,
+    and an exception would then end that run.
     """
     value = given.asnumpy() if isinstance(given, mx.nd.NDArray) else given
     if isinstance(value, np.ndarray) and value.size == 1:
@@ -48,8 +48,9 @@ def _learned_reference(first_ratios: list[float]) -> float:
     # ratio below 1 thus keeps falling in a healthy run, and the cube allows for that.
     reference = min(ratio, ratio**3, _HIGHEST_LEARNED_REFERENCE)
     # A net may overfit within the learning updates, and its reference would then be too low for
-    # any dropping. Its first ratios are from before the overfitting, so they set a lower limit.
-    # The higher of the first two is taken, as a first validation often gives a freak figure.
+    # any dropping. The run's first ratios come before the overfitting, so the reference is at least
+    # a quarter of the higher of the first two, where a ratio above 1 counts as 1. The higher one is
+    # taken because a first validation often gives a freak figure.
     return max(reference, min(max(first_ratios[:2]), 1) / 4)
 
 
@@ -70,7 +71,8 @@ class AdaptiveSchedule(Schedule):
         A number from 0 to 1. Dropping begins when the ratio falls below this fraction of the
         reference, so a higher goal drops more.
     gain : float, default 0.3
-        A number from 0 to 1. Each update moves the share this fraction of the way to its target.
+        A number from 0 to 1. The share's first move goes straight to its target. Each later update
+        moves the share this fraction of the way.
     reference : float, optional
         A reference to use in place of a learned reference. Give 1 if the training data and the
         validation data are alike. With a given reference, the share first moves at the third
@@ -87,7 +89,8 @@ class AdaptiveSchedule(Schedule):
         # This holds every ratio until the reference is known, and then only the last three.
         self._ratios: list[float] = []
         self.mistakes = MistakeFinder()
-        super().__init__(float)  # The base class asks this curve only for the share at position 0.
+        # `float` serves as the curve. The base class calls it only at position 0, which gives 0.
+        super().__init__(float)
 
     @property
     def goal(self) -> float:

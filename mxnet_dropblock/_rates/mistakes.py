@@ -123,8 +123,8 @@ class MistakeFinder:
         if rise > 10 * max(largest_dip, 0) and validation[0] < validation[-1]:
             self._report(
                 "accuracies",
-                f"both figures of {schedule!r} have risen since its first update, as accuracies "
-                "do. It needs errors, so give 1 - accuracy",
+                f"training_error and validation_error have both risen since the first update of "
+                f"{schedule!r}, as accuracies do. It needs errors, so give 1 - accuracy",
             )
 
     def note_prediction(self, schedule: Any, steps: int) -> None:

@@ -68,7 +68,8 @@ class Ramp(LinearSchedule):
         self._callers: set[Any] = set()
         # The number of training calls that each caller has made while no clock has stepped.
         self._idle_calls: collections.Counter[Any] = collections.Counter()
-        # Whether _gluon/trainers.py has searched for the ramp's Trainers: at all, and in training.
+        # The first flag says that _gluon/trainers.py has searched for the ramp's Trainers. The
+        # second says that it has done so during a training call.
         self.was_looked_for = self.was_looked_for_in_training = False
 
     @property
@@ -101,7 +102,7 @@ class Ramp(LinearSchedule):
 
     @property
     def share(self) -> float:
-        """The share of `p` that the next training call drops."""
+        """The share of `p` that the next training call under ``autograd.record()`` drops."""
         return to_float32(self._rise(self.position))
 
     @property

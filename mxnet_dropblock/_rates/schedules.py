@@ -189,7 +189,9 @@ class CosineSchedule(FiniteSchedule):
 
 
 class CompoundSchedule(Schedule):
-    """Raises the rate slowly, then fast, and levels off, as the in-tree ``GPUDropblock`` did.
+    """Raises the rate slowly, then fast, and then levels off.
+
+    This is the curve of the earlier ``GPUDropblock``, which had to be compiled into MXNet itself.
 
     Parameters
     ----------

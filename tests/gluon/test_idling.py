@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from mxnet import autograd
 from mxnet.gluon import nn
+from mxnet.gluon.model_zoo import vision
 
 from support.helpers import array, assert_same_bits, in_training, noise
 from support.nets import chain, rows
@@ -152,6 +153,28 @@ def test_a_seeded_layer_numbers_the_contexts_that_it_only_predicts_on(hybridize)
     for device in (2, 2, 2, 1):
         net(array(DATA, mx.cpu(device)))
     assert layer._record.progress.replicas == {4: 0, 2: 1}
+
+
+def test_a_seeded_net_gives_the_same_bits_in_its_first_call_as_in_later_ones(hybridize):
+    net = chain(vision.resnet18_v2().features[:7], nn.Dropout(0.5))
+    add_dropblock(net, 0, seed=1)
+    net.initialize(mx.init.Xavier())
+    hybridize(net)
+    x = array(noise((2, 3, 32, 32)))
+
+    def train():
+        mx.random.seed(1)
+        return in_training(net, x)
+
+    net.infer_shape(x)
+    for parameter in net.collect_params().values():
+        parameter._finish_deferred_init()
+    assert_same_bits(train(), train())
+
+
+def test_sparse_data_comes_out_dense_in_every_call(hybridize):
+    layer = hybridize(DropBlock())
+    assert {layer(array(DATA).tostype("row_sparse")).stype for _ in range(3)} == {"default"}
 
 
 def test_the_hooks_of_an_added_layer_see_every_call():
