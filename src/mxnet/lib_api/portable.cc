@@ -213,9 +213,10 @@ struct Callbacks {
       *outputs = node.outputs.size();
     };
     // This is MXNet's first question about a node, so it is the time to refuse a user's bad
-    // attributes. An eager call can skip the check, because its shapes are inferred at once, and
-    // that step refuses the same attributes.
-    const bool refuses = TheSchema().IsPublic() && kForm != Form::kEager;
+    // attributes. MXNet would leak memory if they were refused later, with the shapes. The eager
+    // call of a layer can skip the check, because the layer checked its arguments when it got them.
+    const bool is_checked = kForm == Form::kEager && attributes.count("__layer__");
+    const bool refuses = TheSchema().IsPublic() && !is_checked;
     return refuses ? With(attributes, count) : WithSignature(attributes, count);
   }
 
