@@ -105,7 +105,7 @@ def with_gluoncv(net: Any, x: Any, kind: Any) -> None:
 
 def check(work: Network, net: Any) -> None:
     """Raises an error unless every layer drew masks, so that no idle layer's time is reported."""
-    counts = [sum(record_of(layer).progress.calls.values()) for layer in dropblock_layers(net)]
+    counts = [record_of(layer).progress.masks_drawn() for layer in dropblock_layers(net)]
     assert counts and min(counts) >= SLOW_ROUNDS, (work, counts)
 
 

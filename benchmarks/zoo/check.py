@@ -104,7 +104,7 @@ def train(net: Any, inputs: list[Any], hybridize: bool, load: Callable[[Any], ob
 
 
 def count_masks(layers: list[Any]) -> np.ndarray:
-    return np.array([sum(record_of(layer).progress.calls.values()) for layer in layers])
+    return np.array([record_of(layer).progress.masks_drawn() for layer in layers])
 
 
 def count_fused(net: Any) -> int:

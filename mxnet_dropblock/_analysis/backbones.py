@@ -102,7 +102,8 @@ def first_part(members: list[Node], maps: Maps, part_of: Callable[[Node], str]) 
     parts shows where the backbone ends. The first part counts as a whole backbone if it spans
     several resolutions, including the coarsest. Otherwise all the members are returned.
     """
-    inside = upstream([node for node in members if part_of(node) == part_of(members[0])], maps)
+    part = part_of(members[0])
+    inside = upstream([node for node in members if part_of(node) == part], maps)
     first = [node for node in members if node in inside]
     spans = {maps[node].reduction for node in first}
     is_whole = len(spans) > 1 and maps[_coarsest(members, maps)[0]].reduction in spans

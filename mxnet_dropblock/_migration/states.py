@@ -32,12 +32,12 @@ def _by_todays_paths(layers: Layers, entries: Entries) -> Entries:
     return {moved.get(path) or path: entry for path, entry in entries.items()}
 
 
-def _may_have_moved_since_version_2(net: Any) -> bool:
+def _may_have_moved_since_version_2(survey: Survey) -> bool:
     """Whether a recipe may give this net other places than 0.3.0 gave it.
 
     The places of an ordinary classifier are the same, so a state that does not fit is refused.
     """
-    anatomy = Survey(modules.block_or_symbol(net)).anatomy
+    anatomy = survey.anatomy
     return (
         not anatomy.is_classifier
         or any(map(is_upsampling, anatomy.maps))
@@ -46,15 +46,14 @@ def _may_have_moved_since_version_2(net: Any) -> bool:
     )
 
 
-def _has_shortcuts(net: Any, paths: set[str], version: int) -> bool:
+def _has_shortcuts(survey: Survey, paths: set[str], version: int) -> bool:
     """Whether one of these paths may be that of a shortcut's layer."""
     if any("shortcut_" in path for path in paths):
         return True
-    survey = Survey(modules.block_or_symbol(net))
     units = survey.anatomy.units.values()
     # The path of a layer in a graph is only a number, so we go by the version. Shortcuts had layers
     # by default only in version 1.
-    if not isinstance(net, mx.gluon.Block) or any(path.endswith("]") for path in paths):
+    if not isinstance(survey.model, mx.gluon.Block) or any(path.endswith("]") for path in paths):
         return bool(paths and units) and version == 1
     hosts = {survey.path_of(node) for unit in units for node in (unit.addition, *unit.shortcut)}
     return any(
@@ -77,10 +76,11 @@ def _for_todays_places(
     saved = {path: entry for path, entry in entries.items() if path in found or path not in layers}
     if not saved or not found or saved.keys() == found.keys():
         return entries, []
-    if version == 2 and not _may_have_moved_since_version_2(net):
+    survey = Survey(modules.block_or_symbol(net))
+    if version == 2 and not _may_have_moved_since_version_2(survey):
         return entries, []
     is_auto = any(record.recipe == "auto" for record in found.values())
-    if is_auto and _has_shortcuts(net, saved.keys() - found.keys(), version):
+    if is_auto and _has_shortcuts(survey, saved.keys() - found.keys(), version):
         # The file has layers on shortcuts, so it needs recipe='paper'. load_state will refuse it.
         return entries, []
     corrected = {path: entry for path, entry in entries.items() if path not in saved}
