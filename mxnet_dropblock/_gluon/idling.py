@@ -7,28 +7,37 @@ accepted for this layer.
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, Callable
 
 import mxnet as mx
+from mxnet.base import _LIB
 
 from .._graph.records import Record
-from .._runtime.library import WHY_PORTABLE
+from .._runtime.library import WHY_PORTABLE, native
 from . import calls
 
 _DENSE = mx.nd.NDArray, mx.np.ndarray
+_hash_of_kind: Callable[[Any], int] = functools.partial(
+    native.DropblockHashOfKind, _LIB.MXNDArrayGetDType, _LIB.MXNDArrayGetShapeEx
+)
 
 
-def is_dense(x: Any) -> bool:
-    return type(x) in _DENSE
+def kind_of(x: Any) -> int | None:
+    """Returns a number that stands for an array's dtype and for its shape without the batch axis.
 
-
-def describe_input(record: Record, x: Any) -> Any:
-    """Returns the properties of an input that must stay the same for a call to be skipped.
-
-    For a seeded layer they include the context, because such a layer gives a number to each context
-    that it runs on.
+    It returns None for anything but a dense array. A call on such an input is never skipped, since
+    the operator makes sparse data dense.
     """
-    return x.shape[1:], x.dtype, record.is_sequence and x.ctx
+    return _hash_of_kind(x.handle) if type(x) in _DENSE else None
+
+
+def note_input(record: Record, x: Any) -> None:
+    """Notes that the operator has accepted `x`, so that later calls like it may be skipped."""
+    # The portable operator can change the memory order, and so the rounding of the next operators.
+    # A seed promises that a resumed run ends as an unbroken one does, so every call must be alike.
+    if not (record.is_sequence and WHY_PORTABLE):
+        record.accepted_input = kind_of(x), record.is_sequence and x.ctx
 
 
 def skips_call(record: Record, x: Any) -> bool:
@@ -38,14 +47,11 @@ def skips_call(record: Record, x: Any) -> bool:
     """
     is_training, settings = mx.autograd.is_training(), record.settings
     # A ramp may move when it is told of a call. So its rate is not known yet, and we cannot skip.
-    may_rise = settings.ramp and (is_training or settings.mode == "always")
-    if may_rise or record.drops(is_training) or not is_dense(x):
+    if (is_training or settings.mode == "always") and (settings.ramp or record.drops(True)):
         return False
-    # The portable operator can change the memory order, and so the rounding of the next operators.
-    # A seed promises that a resumed run ends as an unbroken one does, so every call must be alike.
-    if record.is_sequence and WHY_PORTABLE:
-        return False
-    if record.accepted_input != describe_input(record, x):
+    # A seeded layer gives a number to each context that it runs on, so the context must match too.
+    kind = kind_of(x)
+    if not kind or record.accepted_input != (kind, record.is_sequence and x.ctx):
         return False
     if settings.schedule and is_training:
         calls.announce([record], x.ctx, is_training, mx.autograd.is_recording())

@@ -286,7 +286,7 @@ class DropBlock(mx.gluon.HybridBlock):
             return registry.invoke("_copy", [x], {})  # The caller may write into the result.
         calls.announce([record], x.ctx, mx.autograd.is_training(), mx.autograd.is_recording())
         y = operators.on_layer(record, x)
-        record.accepted_input = idling.describe_input(record, x)
+        idling.note_input(record, x)
         return y
 
     def __copy__(self) -> DropBlock:

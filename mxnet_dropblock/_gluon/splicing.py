@@ -99,13 +99,11 @@ class Splice:
 
     def _run_after(self, *args: Any, **kwargs: Any) -> Any:
         x = self._original(self._method)(*args, **kwargs)
-        if self.is_undone:
+        if self.is_undone or idling.skips_layer(self.layer, x):
             return x
         if isinstance(x, mx.sym.Symbol):
             # This runs none of the layer's hooks, since the block may only be inferring its shapes.
             return self.layer.forward(x)
-        if idling.skips_layer(self.layer, x):
-            return x
         if self.block._forward_hooks and self.layer._forward_hooks:
             return self._run_with_late_hooks(x)
         return self.layer(x)

@@ -152,10 +152,12 @@ class Record:
 
     def assign(self, **changes: Any) -> None:
         """Change some settings, for all later calls."""
+        global _assignments
         if native.DropblockRecordNeedsWait(self._handle):
             wait_for_pending_calls()
         with lock:
             self.settings = new = replace(self.settings, **changes)
+            _assignments += 1
             self.accepted_input = None  # A new block may not fit that input.
             native.DropblockAssignRecord(
                 self._handle,
@@ -254,6 +256,33 @@ class Record:
         free(self._handle)
 
 
+class Representatives:
+    """Picks a few of a graph's records, which tell all that a call has to know of the others.
+
+    Before each call, the package asks which schedules the layers have and whether any layer drops.
+    A net has dozens of layers, but they mostly give the same answers.
+    """
+
+    def __init__(self, followed: list[Record]) -> None:
+        self._followed = followed
+        self._picked: tuple[int | None, list[Record]] = None, []
+
+    def get(self) -> list[Record]:
+        """Returns the first record of each kind, in the graph's order."""
+        assignments, picked = self._picked
+        if assignments != _assignments:
+            assignments = _assignments  # Another thread may assign while we pick.
+            by_kind: dict[Any, Record] = {}
+            for each in self._followed:
+                settings = each.settings
+                kind = settings.schedule, settings.mode, bool(settings.applied_p), each.is_counted
+                by_kind.setdefault(kind, each)
+            picked = list(by_kind.values())
+            self._picked = assignments, picked
+        return picked
+
+
+_assignments = 0  # The number of times that any record's settings have been assigned.
 # Pickles hold these names.
 _COPIED = (
     *("options", "prefix", "recipe"),

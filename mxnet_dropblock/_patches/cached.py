@@ -41,15 +41,14 @@ class _PlainGraph:
         plain = stripping.without_layers(self._symbol)
         return None if plain is None else _MxnetCachedOp(plain, self._flags)
 
-    def run(self, fused: Callable[..., Any], is_idle: bool, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, fused: Callable[..., Any], is_idle: bool, args: Any, kwargs: Any) -> Any:
         """Runs one call on the plain graph if it can, and otherwise on the graph with the layers.
 
         `fused` runs the graph with the layers. `is_idle` says that no layer drops in this call.
         """
-        data = [args[at] for at in self._data]
-        inputs = [(each.shape[1:], each.dtype) for each in data]
+        inputs = [idling.kind_of(args[at]) for at in self._data]
         earlier, operator = self._last_inputs, None
-        is_idle = is_idle and all(map(idling.is_dense, data))  # A layer makes sparse data dense.
+        is_idle = is_idle and all(inputs)
         if is_idle and earlier == inputs:
             operator = self._operator
         elif is_idle and earlier is None and self._is_static and self._operator:
@@ -69,7 +68,7 @@ class CachedOp(mx.nd.CachedOp):
     This is a subclass, because in a Cython build of MXNet the class itself cannot be patched.
     """
 
-    __slots__ = ("_plain", "_records", "_sources")
+    __slots__ = ("_plain", "_records", "_representatives", "_sources")
 
     def __init__(self, sym: Any, flags: Any = ()) -> None:
         to_run, flags = fusing.to_run(sym), dict(flags)
@@ -77,6 +76,7 @@ class CachedOp(mx.nd.CachedOp):
             flags["inline_limit"] = 0  # Inlining would show autograd.get_symbol the private nodes.
         super().__init__(to_run, list(flags.items()))
         self._records = records.followed_by(sym) if records.exist() else []
+        self._representatives = records.Representatives(self._records)
         self._sources = Sources(sym)
         # A seed promises that a resumed run ends as an unbroken one does. The plain graph can round
         # differently from the layers, and the two runs would not use it for the same calls.
@@ -88,19 +88,25 @@ class CachedOp(mx.nd.CachedOp):
         super()._register_op_hook(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call: Callable[..., Any] = super().__call__
         if not (self._records and args):
-            return call(*args, **kwargs)
-        ctx, is_training = args[0].ctx, mx.autograd.is_training()
-        schedules = calls.announce(self._records, ctx, is_training, mx.autograd.is_recording())
-        if self._plain and self._plain.is_in_use:
-            drops = any(record.drops(is_training) for record in self._records)
-            # On the portable path, a schedule's step must wait for a CustomOp's pending calls. The
-            # library learns of those calls only when a layer runs on the CustomOp's thread.
-            is_idle = not (drops or threads.is_callback())
-            call = functools.partial(self._plain.run, call, is_idle)
+            return super().__call__(*args, **kwargs)
+        # The device has nothing to do until the call is queued, so this code should be short. It
+        # passes `args` on as one tuple, since each unpacking would touch all the net's parameters.
+        followed, is_training = self._representatives.get(), mx.autograd.is_training()
+        schedules = calls.announce(followed, args[0].ctx, is_training, mx.autograd.is_recording())
         return calls.run_graph(
-            functools.partial(call, *args, **kwargs),
+            lambda: self._run(followed, is_training, args, kwargs),
             schedules,
             lambda: self._sources.among(zip(self._sources.input_names, args)),
         )
+
+    def _run(
+        self, followed: list[records.Record], is_training: bool, args: Any, kwargs: Any
+    ) -> Any:
+        if not (self._plain and self._plain.is_in_use):
+            return super().__call__(*args, **kwargs)
+        drops = any(record.drops(is_training) for record in followed)
+        # On the portable path, a schedule's step must wait for a CustomOp's pending calls. The
+        # library learns of those calls only when a layer runs on the CustomOp's thread.
+        is_idle = not (drops or threads.is_callback())
+        return self._plain.run(super().__call__, is_idle, args, kwargs)

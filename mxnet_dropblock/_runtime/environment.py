@@ -41,6 +41,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "SetProcessIdentity": (None, c_uint32, c_uint64),
     "SetThreadIdentity": (None, c_uint64, c_bool),
     "SequenceKey": (c_uint64, c_uint64, c_uint64),
+    "HashOfKind": (c_uint64, c_void_p, c_void_p, c_void_p),
     "CreateShare": (c_void_p,),
     "FreeShare": (None, c_void_p),
     "AssignShare": (None, c_void_p, c_double),

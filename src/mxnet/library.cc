@@ -104,6 +104,20 @@ uint64_t DropblockSequenceKey(uint64_t seed, uint64_t call) {
   return SequenceKey(seed, call, 0, 0);
 }
 
+// Returns a hash of an NDArray's dtype and of its sizes apart from the batch axis, or 0 if MXNet
+// cannot tell them. The two functions are MXNDArrayGetDType and MXNDArrayGetShapeEx of MXNet's C
+// API. Python takes longer to read `dtype` and `shape`, which shows in a net whose layers have
+// nothing else to do.
+uint64_t DropblockHashOfKind(int (*get_type)(void*, int*),
+                             int (*get_shape)(void*, int*, const int**), void* array) {
+  int type, rank;
+  const int* sizes;
+  if (get_type(array, &type) || get_shape(array, &rank, &sizes)) return 0;
+  uint64_t hash = SequenceKey(type, rank, 0, 0);
+  for (int axis = 1; axis < rank; ++axis) hash = SequenceKey(hash, sizes[axis], 0, 0);
+  return hash;
+}
+
 // Returns the CUDA toolkit's version and then the GPU architectures of this build, separated by
 // spaces. Returns an empty string for a build without CUDA.
 const char* DropblockCudaBuild() {
