@@ -12,9 +12,9 @@ from typing import Any
 import mxnet as mx
 
 from .._graph import records
-from .._graph.graph import Graph, Node, Output
+from .._graph.graph import Graph, Node
 from .._portable import form as portable_form
-from .._portable import operators as portable
+from .._portable import sharing
 from .._runtime import registry, symbols
 from .._runtime.library import WHY_PORTABLE
 from .._runtime.schemas import DROPBLOCK
@@ -132,29 +132,35 @@ def _fuse(pattern: Pattern) -> Node:
 
 
 def _make_portable(graph: Graph, nodes: list[Node]) -> None:
-    """Puts these nodes into the portable form, with as few extra operators as possible.
+    """Puts these nodes into the portable form, with as few views as possible.
 
-    _portable/operators.py describes that form's noise and views. Here all the nodes share one
-    noise, and data goes through a view only where it may need one. On a GPU, MXNet's own fusion
-    would turn each view into a real copy.
+    _portable/operators.py describes that form's views. Here data goes through a view only where it
+    may need one. On a GPU, MXNet's own fusion would turn each view into a real copy.
     """
-    noise, uses = Graph.of(portable.noise_for_layers(nodes[0].name)).heads[0].node, Uses(graph)
-    for index, node in enumerate(nodes):
+    uses = Uses(graph)
+    for node in nodes:
         inputs = node.inputs
         portable_form.make_portable(node)
         for at, each in enumerate(inputs):
             if (each.node.op in _DENSE_PRODUCERS or each.node.schema) and not uses.are_many(each):
                 node.inputs[at] = each
-        # The noise ends in a BlockGrad. If many nodes read the same BlockGrad, MXNet would sum
-        # their gradients for it. So each small group of nodes gets a BlockGrad of its own.
-        if index % max(fewest_added_in_place() - 1, 1) == 0:
-            shared = Node(noise.op, f"{node.name}_noise", {"__uid__": str(index)}, [*noise.inputs])
-        node.inputs[-1] = Output(shared)
 
 
-def _fuse_in(graph: Graph) -> bool:
+def _in_small_groups(nodes: list[Node]) -> list[list[Node]]:
+    """Splits the readers of the noise into groups, each of which gets its own copy of it.
+
+    If many nodes read the same array, MXNet would sum their gradients for it, even though nothing
+    needs that sum.
+    """
+    size = max(fewest_added_in_place() - 1, 1)
+    return [nodes[at : at + size] for at in range(0, len(nodes), size)]
+
+
+def _fuse_in(graph: Graph, is_cached: bool) -> bool:
     """Fuses the layers of one graph or subgraph. Returns whether the graph needs a new symbol."""
     layers = dict.fromkeys(filter(_can_fuse, graph.nodes()))
+    # A layer without a record may count its calls in its operator's state, and so must keep that.
+    shares_state = is_cached and not graph.is_subgraph and all(each.record for each in layers)
     for index, layer in enumerate(layers):
         portable_form.make_full(layer)
         if WHY_PORTABLE:
@@ -162,15 +168,25 @@ def _fuse_in(graph: Graph) -> bool:
             layer.attrs["__salt__"] = str(index)
     casts.remove_idle_casts(graph, layers)
     fused = list(map(_fuse, find_patterns(graph, layers)))
-    if WHY_PORTABLE and layers:
-        _make_portable(graph, [node for node in graph.nodes() if node in layers or node in fused])
-    return bool(layers if WHY_PORTABLE else fused)
+    if not (WHY_PORTABLE and layers):
+        return bool(fused)
+    nodes = [node for node in graph.nodes() if node in layers or node in fused]
+    _make_portable(graph, nodes)
+    if not shares_state:
+        sharing.share_noise(_in_small_groups(nodes))
+        return True
+    for layer in set(nodes).difference(fused):
+        # This also removes any attributes of the user's own, whose text could not be packed.
+        layer.attrs = {key: text for key, text in layer.attrs.items() if _is_needed(key, text)}
+    sharing.share_state(graph, _in_small_groups(nodes))
+    return True
 
 
-def to_run(symbol: Any) -> Any:
+def to_run(symbol: Any, is_cached: bool = False) -> Any:
     """Returns the fused symbol, which has the same inputs, outputs and results as `symbol`.
 
-    If there is nothing to fuse, this returns `symbol` itself.
+    If there is nothing to fuse, this returns `symbol` itself. `is_cached` says that a cached
+    operator will run the symbol, and not an executor.
     """
     if not records.exist() or os.environ.get("MXNET_DROPBLOCK_FUSE") == "0":
         return symbol
@@ -180,5 +196,5 @@ def to_run(symbol: Any) -> Any:
     if not is_wanted or records.is_mirroring() or '"__force_mirroring__"' in text:
         return symbol
     graph = Graph.of(symbol)
-    changes = list(map(_fuse_in, graph.with_subgraphs()))
+    changes = [_fuse_in(each, is_cached) for each in graph.with_subgraphs()]
     return graph.to_symbol() if any(changes) else symbol

@@ -71,7 +71,7 @@ class CachedOp(mx.nd.CachedOp):
     __slots__ = ("_plain", "_records", "_representatives", "_sources")
 
     def __init__(self, sym: Any, flags: Any = ()) -> None:
-        to_run, flags = fusing.to_run(sym), dict(flags)
+        to_run, flags = fusing.to_run(sym, is_cached=True), dict(flags)
         if to_run is not sym:
             flags["inline_limit"] = 0  # Inlining would show autograd.get_symbol the private nodes.
         super().__init__(to_run, list(flags.items()))

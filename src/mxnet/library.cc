@@ -4,6 +4,7 @@
 
 #include "cpu/device.h"
 #include "cuda/device.h"
+#include "mxnet/lib_api/origin.h"
 #include "mxnet/lib_api/portable.h"
 #include "mxnet/native/registry.h"
 #include "mxnet/native/wheel_check.h"

@@ -48,6 +48,10 @@ std::optional<PortIndex> Signature::Find(const char* name) const {
   return {};
 }
 
+std::shared_ptr<const Operator> BackwardOf(const Operator& op) {
+  return Parse(op.schema.backward(), op.BackwardAttributes());
+}
+
 std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role) {
   std::vector<uint32_t> indices;
   for (uint32_t i = 0; i < ports.size(); ++i) {

@@ -104,6 +104,9 @@ class Operator : public Signature {
   virtual void Run(const Call& call) const = 0;
 };
 
+// Returns the backward operator of an operator that has one.
+std::shared_ptr<const Operator> BackwardOf(const Operator& op);
+
 std::vector<uint32_t> IndicesOf(const std::vector<const Port*>& ports, Role role);
 
 }  // namespace dropblock::ops

@@ -14,7 +14,7 @@ from mxnet import autograd
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
-from support.helpers import array, assert_same_bits, in_training, noise
+from support.helpers import array, assert_same_bits, in_training, noise, operators_in
 from support.nets import chain, rows
 
 DATA = np.abs(noise((4, 8, 16, 16))) + 1
@@ -24,16 +24,6 @@ def net_with_layer(p=0.5, **options):
     net = chain(nn.Activation("relu"), nn.HybridLambda(lambda F, x: 2 * x))
     (layer,) = add_dropblock(net, p, 3, after=net[0], **options)
     return net, layer
-
-
-def operators_in(call, tmp_path):
-    mx.nd.waitall()
-    mx.profiler.set_config(aggregate_stats=True, filename=str(tmp_path / "profile.json"))
-    mx.profiler.set_state("run")
-    call()
-    mx.nd.waitall()
-    mx.profiler.set_state("stop")
-    return mx.profiler.dumps(reset=True)
 
 
 def dropped(output):
@@ -49,7 +39,7 @@ def test_only_the_first_call_runs_the_operator(hybridize, trains, tmp_path):
         with autograd.pause(trains):
             assert_same_bits(net(array(DATA)).asnumpy(), 2 * DATA)
 
-    assert ["GPUDropblock" in operators_in(call, tmp_path) for _ in range(3)] == [
+    assert ["GPUDropblock" in str(operators_in(call, tmp_path)) for _ in range(3)] == [
         True,
         False,
         False,
@@ -83,6 +73,14 @@ def test_so_does_a_change_of_mode(ctx, hybridize):
     assert [dropped(net(array(DATA)).asnumpy()) for _ in range(3)] == [0, 0, 0]
     layer.mode = "always"
     assert dropped(net(array(DATA)).asnumpy()) == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("changed", range(3))
+def test_a_change_of_any_one_of_several_like_layers_is_noticed(hybridize, changed):
+    net = hybridize(chain(*(DropBlock(0, 3) for _ in range(3))))
+    assert [dropped(in_training(net, array(DATA))) for _ in range(3)] == [0, 0, 0]
+    net[changed].p = 0.5
+    assert dropped(in_training(net, array(DATA))) == pytest.approx(0.5, abs=0.04)
 
 
 def test_a_layer_with_a_count_is_never_left_out(hybridize):

@@ -1,6 +1,8 @@
+import collections
 import contextlib
 import functools
 import io
+import json
 import os
 import re
 import runpy
@@ -150,6 +152,18 @@ def run_script(source, **environment):
     """What a script prints in a new process that has imported the package, `mx` and `np`."""
     prelude = "import mxnet_dropblock, mxnet as mx, numpy as np\n"
     return run_python("-c", prelude + textwrap.dedent(source), environment=environment).stdout
+
+
+def operators_in(call, folder):
+    """Returns how many times each operator runs in a call. The profiler writes into `folder`."""
+    mx.nd.waitall()
+    mx.profiler.set_config(aggregate_stats=True, filename=str(folder / "profile.json"))
+    mx.profiler.set_state("run")
+    call()
+    mx.nd.waitall()
+    mx.profiler.set_state("stop")
+    times = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"]["operator"]
+    return collections.Counter({name: each["Count"] for name, each in times.items()})
 
 
 def resident_bytes():

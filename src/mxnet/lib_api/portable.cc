@@ -3,11 +3,12 @@
 #include <mxnet/lib_api.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <utility>
 
 #include "mxnet/generators.h"
+#include "mxnet/lib_api/packed_nodes.h"
+#include "mxnet/lib_api/shared_state.h"
 #include "ops/calls.h"
 #include "ops/inference.h"
 #include "ops/operators.h"
@@ -26,14 +27,15 @@ using Dimensions = std::vector<std::vector<unsigned>>;
 // that case, although it is still too short.
 const Sizes kNoiseShape{4, 4, 4};
 
-std::atomic<int (*)()> current_cpu{[] { return 0; }};
-
 // How a registered operator learns whether it is training.
 enum class Form {
   // It never learns the mode. The full registration replaces it, or else it refuses to run.
   kPlaceholder,
   // It reads the mode from its last input, the noise. Graphs use this form.
   kWithNoise,
+  // It reads the mode as kWithNoise does, but has no state of its own (see shared_state.h). Its
+  // attributes are packed into the one attribute `packed` (see packed_nodes.h).
+  kStateless,
   // It reads the mode from an attribute, because Python knows the mode of a call outside a graph.
   kEager,
 };
@@ -43,45 +45,38 @@ bool IsTraining(const Dictionary& attributes) {
   return found != attributes.end() && found->second == "True";
 }
 
-// A queue that runs each change at once. lib_api has no way to order a change among the calls, so
-// the Python package first waits for the calls that `kWait` names.
-template <Wait kWait>
-struct DrainedQueue : CallQueue {
-  void Push(std::function<void()> change) override { change(); }
-  Wait WaitNeeded() const override { return kWait; }
-};
-
-// Returns the queue for an operator's calls, which decides what a change must wait for. A private
-// operator appears only in graphs that the package makes and runs, so the package notes all its
-// calls, except those on MXNet's own threads. A public operator may be run in ways that the package
-// never sees, so a change must wait for everything. No change has to wait for an eager call,
-// because that call's attributes hold its layer's values.
-std::shared_ptr<CallQueue> QueueFor(const Schema& schema, Form form) {
-  static const auto& eager = *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForNothing>);
-  if (form == Form::kEager) return eager;
-  static const auto& noted =
-      *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForNotedCalls>);
-  static const auto& unseen =
-      *new std::shared_ptr<CallQueue>(new DrainedQueue<Wait::kForEverything>);
-  return schema.IsPublic() || ThisThread().is_callback ? unseen : noted;
+// Returns what a change of a record must wait for, if this operator's calls follow the record. A
+// private operator appears only in graphs that the package makes and runs, so the package notes its
+// calls. A public operator may be run in ways that the package never sees, so a change must wait
+// for everything. No change has to wait for an eager call, because that call's attributes hold its
+// layer's values.
+Wait WaitFor(const Schema& schema, Form form) {
+  if (form == Form::kEager) return Wait::kForNothing;
+  return schema.IsPublic() ? Wait::kForEverything : Wait::kForNotedCalls;
 }
 
 Array ArrayOf(const MXTensor& tensor) { return {tensor.data_ptr, tensor.shape, tensor.dtype}; }
 
+std::vector<Array> ArraysOf(const std::vector<MXTensor>& tensors) {
+  std::vector<Array> arrays(tensors.size());
+  std::transform(tensors.begin(), tensors.end(), arrays.begin(), ArrayOf);
+  return arrays;
+}
+
 // Builds the Call for these arrays. Every request is kWrite, because lib_api can only overwrite an
 // output.
-Call CallOf(const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
+Call CallOf(const MXContext& context, std::vector<Array> inputs, std::vector<Array> outputs,
             const OpResource& resource) {
   Call call{};
-  call.on_gpu = inputs[0].ctx.dev_type == "gpu";
-  call.device = inputs[0].ctx.dev_id;
+  call.on_gpu = context.dev_type == "gpu";
+  call.device = context.dev_id;
   call.stream = resource.get_cuda_stream();
   call.scratch = [&resource, on_gpu = call.on_gpu](size_t bytes) {
     return on_gpu ? resource.alloc_gpu(bytes) : resource.alloc_cpu(bytes);
   };
-  for (const MXTensor& tensor : inputs) call.inputs.push_back(ArrayOf(tensor));
-  for (const MXTensor& tensor : outputs) call.outputs.push_back(ArrayOf(tensor));
   call.requests.assign(outputs.size(), Request::kWrite);
+  call.inputs = std::move(inputs);
+  call.outputs = std::move(outputs);
   return call;
 }
 
@@ -119,13 +114,17 @@ void RefuseMirroredCounter(const Dictionary& attributes) {
   }
 }
 
-// `training` is read only in the eager form.
-void RunForward(const Operator& op, Form form, bool training,
-                const std::shared_ptr<RecordView>* views, uint64_t salt,
+// `training` is read only in the eager form. `origin` is null for an operator that is never a
+// layer.
+void RunForward(const Operator& op, Form form, bool training, const Origin* origin,
                 const std::vector<MXTensor>& inputs, const std::vector<MXTensor>& outputs,
                 const OpResource& resource) {
-  Call call = CallOf(inputs, outputs, resource);
-  call.views = views;
+  Call call = CallOf(inputs[0].ctx, ArraysOf(inputs), ArraysOf(outputs), resource);
+  std::vector<std::shared_ptr<RecordView>> views;
+  if (origin) {
+    for (Record* record : op.Follows()) views.push_back(origin->ViewOf(record));
+    call.views = views.data();
+  }
   if (form == Form::kEager) {
     call.training = training;
     call.attributes_are_current = true;
@@ -133,31 +132,31 @@ void RunForward(const Operator& op, Form form, bool training,
       AddGeneratorOf(resource, on_gpu, params);
     };
   } else {
-    ReadNoise(inputs.back(), resource, &call);
+    ReadNoise(inputs[op.inputs.size()], resource, &call);
   }
-  call.entropy += salt;
+  if (origin) call.entropy += origin->salt;
   op.Run(call);
 }
 
-// `given` holds the outputs' gradients, then the inputs including any noise, and then the outputs.
-void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
-                 std::vector<MXTensor>& gradients, const OpResource& resource) {
+// `given` holds the outputs' gradients, then all the inputs, and then the outputs.
+void RunBackward(const Operator& op, const Operator& backward, const std::vector<MXTensor>& given,
+                 const std::vector<MXTensor>& gradients, const OpResource& resource) {
   const size_t first_input = op.outputs.size(), first_output = first_input + gradients.size();
-  std::vector<MXTensor> inputs, outputs, zeros;
-  for (uint32_t i : IndicesOf(op.outputs, Role::kData)) inputs.push_back(given[i]);
+  std::vector<Array> inputs, outputs;
+  for (uint32_t i : IndicesOf(op.outputs, Role::kData)) inputs.push_back(ArrayOf(given[i]));
   for (const char* name : op.schema.saved) {
     const auto [is_output, index] = *op.Find(name);
-    inputs.push_back(given[(is_output ? first_output : first_input) + index]);
+    inputs.push_back(ArrayOf(given[(is_output ? first_output : first_input) + index]));
   }
-  // This loop leaves out the noise's gradient, which nothing reads.
+  for (uint32_t i : IndicesOf(op.inputs, Role::kData)) outputs.push_back(ArrayOf(gradients[i]));
+  const Call call = CallOf(given[0].ctx, std::move(inputs), std::move(outputs), resource);
+  backward.Run(call);
+  // This loop leaves out the noise and any input after it, since nothing reads their gradients.
   for (size_t i = 0; i < op.inputs.size(); ++i) {
-    (op.inputs[i]->role == Role::kData ? outputs : zeros).push_back(gradients[i]);
-  }
-  const Call call = CallOf(inputs, outputs, resource);
-  Parse(op.schema.backward(), op.BackwardAttributes())->Run(call);
-  for (const MXTensor& each : zeros) {
+    const MXTensor& each = gradients[i];
+    if (op.inputs[i]->role == Role::kData || !each.data_ptr) continue;
     const size_t size = each.dtype == kUint8 ? 1 : SizeOf(DType(each.dtype));
-    if (each.data_ptr) DeviceOf(call).memory.clear(each.data_ptr, each.size() * size, call.stream);
+    DeviceOf(call).memory.clear(each.data_ptr, each.size() * size, call.stream);
   }
 }
 
@@ -165,7 +164,7 @@ void RunBackward(const Operator& op, const std::vector<MXTensor>& given,
 // callback, so each operator needs its own functions.
 template <size_t kIndex, Form kForm>
 struct Callbacks {
-  static constexpr int kNoiseInputs = kForm == Form::kWithNoise;
+  static constexpr int kNoiseInputs = kForm == Form::kWithNoise || kForm == Form::kStateless;
 
   static const Schema& TheSchema() { return kSchemas[kIndex](); }
 
@@ -179,7 +178,8 @@ struct Callbacks {
     Refuse(TheSchema().name + (": " + std::string(error.what())));
   }
 
-  static auto ParseNode(const Dictionary& attributes) {
+  static std::shared_ptr<const Operator> ParseNode(const Dictionary& attributes) {
+    if (kForm == Form::kStateless) return Unpack(attributes.at("packed"))->forward;
     return Parse(TheSchema(), {attributes.begin(), attributes.end()});
   }
 
@@ -192,6 +192,7 @@ struct Callbacks {
   // That saves time, because MXNet asks for a node's ports several times in each call.
   template <typename Work>
   static MXReturnValue WithSignature(const Dictionary& attributes, Work work) {
+    if (kForm == Form::kStateless) return With(attributes, work);
     return Named([&] {
       const Attributes all(attributes.begin(), attributes.end());
       work(Signature(TheSchema(), AttributeReader(all)));
@@ -258,45 +259,44 @@ struct Callbacks {
   static MXReturnValue Forward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
                                std::vector<MXTensor>* outputs, const OpResource& resource) {
     return With(attributes, [&](const Operator& op) {
-      RunForward(op, kForm, IsTraining(attributes), nullptr, 0, *inputs, *outputs, resource);
+      const auto origin =
+          kForm == Form::kStateless ? TakeOrigin((*inputs)[op.inputs.size()].data_ptr) : nullptr;
+      RunForward(op, kForm, IsTraining(attributes), origin.get(), *inputs, *outputs, resource);
     });
   }
 
   static MXReturnValue Backward(const Dictionary& attributes, std::vector<MXTensor>* inputs,
                                 std::vector<MXTensor>* gradients, const OpResource& resource) {
-    return With(attributes,
-                [&](const Operator& op) { RunBackward(op, *inputs, *gradients, resource); });
+    return With(attributes, [&](const Operator& op) {
+      const auto backward =
+          kForm == Form::kStateless ? Unpack(attributes.at("packed"))->backward : BackwardOf(op);
+      RunBackward(op, *backward, *inputs, *gradients, resource);
+    });
   }
 
   class NodeState : public CustomStatefulOp {
    public:
     NodeState(const Dictionary* attributes, const MXContext* context)
-        : op_(ParseNode(*attributes)), training_(IsTraining(*attributes)) {
-      const auto records = op_->Follows();
-      const bool gpu = context->dev_type == "gpu";
-      const bool asks =
-          !gpu && std::count(records.begin(), records.end(), nullptr) < int(records.size());
-      auto queue = QueueFor(TheSchema(), kForm);
-      views_ = ViewsFor(*op_, KeyOf(gpu, asks ? current_cpu.load()() : context->dev_id), queue);
-    }
+        : op_(ParseNode(*attributes)),
+          training_(IsTraining(*attributes)),
+          origin_(op_->Follows(), context->dev_type == "gpu", context->dev_id,
+                  WaitFor(TheSchema(), kForm)) {}
 
     MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs,
                           const OpResource& resource) override {
-      return Named([&] {
-        RunForward(*op_, kForm, training_, views_.data(), salt_, *inputs, *outputs, resource);
-      });
+      return Named(
+          [&] { RunForward(*op_, kForm, training_, &origin_, *inputs, *outputs, resource); });
     }
 
     MXReturnValue Backward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* gradients,
                            const OpResource& resource) override {
-      return Named([&] { RunBackward(*op_, *inputs, *gradients, resource); });
+      return Named([&] { RunBackward(*op_, *BackwardOf(*op_), *inputs, *gradients, resource); });
     }
 
    private:
     const std::shared_ptr<const Operator> op_;
     const bool training_;
-    std::vector<std::shared_ptr<RecordView>> views_;
-    const uint64_t salt_ = ThisThread().salt;
+    const Origin origin_;
   };
 
   static MXReturnValue CreateState(const Dictionary& attributes, const MXContext& context,
@@ -308,11 +308,12 @@ struct Callbacks {
     // A backward operator needs no placeholder. MXNet registers the name `_backward_<name>` itself
     // when it loads the forward operator.
     if (kForm == Form::kPlaceholder && TheSchema().is_backward) return;
+    if (kForm == Form::kStateless && !TheSchema().can_be_layer) return;
     static const std::string name = prefix + TheSchema().name;
     CustomOp& op = Registry<CustomOp>::get()->add(name.c_str());
     op.setParseAttrs(Count).setInferType(InferTypes).setInferShape(InferShapes);
     op.setMutateInputs(ListAuxiliary);
-    if (kForm != Form::kPlaceholder && TheSchema().can_be_layer) {
+    if ((kForm == Form::kWithNoise || kForm == Form::kEager) && TheSchema().can_be_layer) {
       op.setCreateOpState(CreateState, "cpu").setCreateOpState(CreateState, "gpu");
       return;
     }
@@ -332,13 +333,13 @@ void RegisterAll(const std::string& prefix, std::index_sequence<kIndices...>) {
 
 void RegisterPortableOperators() {
   RegisterAll<Form::kWithNoise>("_portable_", std::make_index_sequence<kSchemas.size()>());
+  RegisterAll<Form::kStateless>("_stateless_", std::make_index_sequence<kSchemas.size()>());
+  RegisterSharedState();
   RegisterAll<Form::kEager>("_eager_", std::make_index_sequence<kSchemas.size()>());
 }
 
 void RegisterPlaceholders() {
   RegisterAll<Form::kPlaceholder>("", std::make_index_sequence<kSchemas.size()>());
 }
-
-void SetCurrentCpuGetter(int (*current)()) { current_cpu = current; }
 
 }  // namespace dropblock::lib_api

@@ -9,15 +9,14 @@ namespace dropblock::lib_api {
 // which tells the mode and supplies random bits for the key. The eager form gets the mode from an
 // attribute. Neither form can hide an output or add to a gradient, so operators.py and eager.py in
 // mxnet_dropblock/_portable wrap them.
+//
+// An operator that can be a layer is also registered as `_stateless_<name>`. That is the form for
+// graphs without a state of its own, which shared_state.h explains.
 void RegisterPortableOperators();
 
 // Registers a placeholder under each operator's own name, which CompleteRegistration then turns
 // into the working operator. On the portable path the placeholders remain. A graph that holds them
 // still loads, but running it raises an error that shows how to convert the graph.
 void RegisterPlaceholders();
-
-// Sets the function that returns the number of the calling thread's current CPU context. It is
-// needed because lib_api reports every CPU context as cpu(0).
-void SetCurrentCpuGetter(int (*current)());
 
 }  // namespace dropblock::lib_api
