@@ -26,8 +26,8 @@ _hash_of_kind: Callable[[Any], int] = functools.partial(
 def kind_of(x: Any) -> int | None:
     """Returns a number that stands for an array's dtype and for its shape without the batch axis.
 
-    It returns None for anything but a dense array. A call on such an input is never skipped, since
-    the operator makes sparse data dense.
+    It returns None for anything but a dense array, since the operator makes sparse data dense. It
+    returns 0 if MXNet cannot tell the dtype or the shape. A call on either input is never skipped.
     """
     return _hash_of_kind(x.handle) if type(x) in _DENSE else None
 
@@ -36,6 +36,7 @@ def note_input(record: Record, x: Any) -> None:
     """Notes that the operator has accepted `x`, so that later calls like it may be skipped."""
     # The portable operator can change the memory order, and so the rounding of the next operators.
     # A seed promises that a resumed run ends as an unbroken one does, so every call must be alike.
+    # A seeded layer's input is therefore never noted there, and its calls are never skipped.
     if not (record.is_sequence and WHY_PORTABLE):
         record.accepted_input = kind_of(x), record.is_sequence and x.ctx
 

@@ -257,10 +257,11 @@ class Record:
 
 
 class Representatives:
-    """Picks a few of a graph's records, which tell all that a call has to know of the others.
+    """Picks one record from each group of a graph's records that are alike for a call.
 
     Before each call, the package asks which schedules the layers have and whether any layer drops.
-    A net has dozens of layers, but they mostly give the same answers.
+    A net has dozens of layers, but they mostly agree in all that decides the answers: the schedule,
+    the mode, and whether they have a `count` or a `p` above 0.
     """
 
     def __init__(self, followed: list[Record]) -> None:
@@ -268,7 +269,7 @@ class Representatives:
         self._picked: tuple[int | None, list[Record]] = None, []
 
     def get(self) -> list[Record]:
-        """Returns the first record of each kind, in the graph's order."""
+        """Returns the first record of each group, in the graph's order."""
         assignments, picked = self._picked
         if assignments != _assignments:
             assignments = _assignments  # Another thread may assign while we pick.

@@ -159,7 +159,8 @@ def _in_small_groups(nodes: list[Node]) -> list[list[Node]]:
 def _fuse_in(graph: Graph, is_cached: bool) -> bool:
     """Fuses the layers of one graph or subgraph. Returns whether the graph needs a new symbol."""
     layers = dict.fromkeys(filter(_can_fuse, graph.nodes()))
-    # A layer without a record may count its calls in its operator's state, and so must keep that.
+    # A layer without a record may count its calls in its operator's state. If there is such a
+    # layer, every layer keeps its own state.
     shares_state = is_cached and not graph.is_subgraph and all(each.record for each in layers)
     for index, layer in enumerate(layers):
         portable_form.make_full(layer)
@@ -175,9 +176,12 @@ def _fuse_in(graph: Graph, is_cached: bool) -> bool:
     if not shares_state:
         sharing.share_noise(_in_small_groups(nodes))
         return True
-    for layer in set(nodes).difference(fused):
-        # This also removes any attributes of the user's own, whose text could not be packed.
-        layer.attrs = {key: text for key, text in layer.attrs.items() if _is_needed(key, text)}
+    # The nodes keep only the attributes that our operator reads. Any others are the user's own
+    # text, which may contain the characters that separate packed attributes.
+    for node in nodes:
+        node.attrs.pop("__ctx_group__", None)  # Only an executor reads this.
+        if node not in fused:
+            node.attrs = {key: text for key, text in node.attrs.items() if _is_needed(key, text)}
     sharing.share_state(graph, _in_small_groups(nodes))
     return True
 

@@ -90,7 +90,7 @@ class CachedOp(mx.nd.CachedOp):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not (self._records and args):
             return super().__call__(*args, **kwargs)
-        # The device has nothing to do until the call is queued, so this code should be short. It
+        # The device may be idle until the call is queued, so this code should be short. It
         # passes `args` on as one tuple, since each unpacking would touch all the net's parameters.
         followed, is_training = self._representatives.get(), mx.autograd.is_training()
         schedules = calls.announce(followed, args[0].ctx, is_training, mx.autograd.is_recording())

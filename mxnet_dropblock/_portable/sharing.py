@@ -56,10 +56,11 @@ def _packed(node: Node) -> str:
 
 
 def _read_hidden_outputs(graph: Graph) -> None:
-    """Gives each stateless node the hidden output of the one before it, as an unused last input.
+    """Gives stateless nodes the hidden outputs of earlier ones, as inputs that they ignore.
 
-    If nothing reads an output, MXNet runs a node that fills the output's gradient with zeros. Now
-    the reader's backward node stands for that gradient instead, and does not even write it.
+    The hidden output holds a node's mask. If nothing reads an output, MXNet runs a node that fills
+    its gradient with zeros. If it has a reader, MXNet expects the reader's backward pass to write
+    that gradient. Ours skips the write, since the value is never used.
 
     The earlier node's backward pass then depends on the reader's. So the reader must be a node from
     which gradients flow to the earlier one anyway, or a frozen part of the net might have to run

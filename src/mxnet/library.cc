@@ -107,8 +107,8 @@ uint64_t DropblockSequenceKey(uint64_t seed, uint64_t call) {
 
 // Returns a hash of an NDArray's dtype and of its sizes apart from the batch axis, or 0 if MXNet
 // cannot tell them. The two functions are MXNDArrayGetDType and MXNDArrayGetShapeEx of MXNet's C
-// API. Python takes longer to read `dtype` and `shape`, which shows in a net whose layers have
-// nothing else to do.
+// API. Reading `dtype` and `shape` in Python is slower, which matters for a layer whose call is
+// skipped, as that check is most of its cost.
 uint64_t DropblockHashOfKind(int (*get_type)(void*, int*),
                              int (*get_shape)(void*, int*, const int**), void* array) {
   int type, rank;

@@ -15,7 +15,7 @@ from support.helpers import HYBRIDIZE_MODES, assert_same_bits, operators_in, run
 from support.nets import chain, zeros_in
 
 SHAPE = (4, 8, 16, 16)
-LAYERS = 20  # This is more than one copy of the noise serves.
+LAYERS = 20  # This many layers need several copies of the noise.
 in_each_graph = pytest.mark.parametrize("mode", list(HYBRIDIZE_MODES)[1:])
 
 
@@ -90,10 +90,11 @@ def test_each_layer_draws_its_own_mask(ctx, mode):
         assert zeros_in(record(net, mx.nd.ones(SHAPE))) == pytest.approx(1 - 0.98**LAYERS, abs=0.05)
 
 
-def test_an_attribute_of_the_users_own_may_hold_any_text():
-    net = fuse_dropblock(chain(DropBlock(0.5, 2)))
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_an_attribute_of_the_users_own_may_hold_any_text(activation):
+    net = fuse_dropblock(chain(nn.Activation(activation), DropBlock(0.5, 2)))
     net.hybridize()
-    with mx.AttrScope(__note__="a;p=0|b\nc"):
+    with mx.AttrScope(__note__="a;p=0|b\nc", ctx_group="a|b"):
         assert zeros_in(record(net, mx.nd.ones(SHAPE))) == pytest.approx(0.5, abs=0.05)
 
 

@@ -10,8 +10,8 @@ namespace dropblock::lib_api {
 // attribute. Neither form can hide an output or add to a gradient, so operators.py and eager.py in
 // mxnet_dropblock/_portable wrap them.
 //
-// An operator that can be a layer is also registered as `_stateless_<name>`. That is the form for
-// graphs without a state of its own, which shared_state.h explains.
+// An operator that can be a layer is also registered as `_stateless_<name>`. That is like the form
+// for graphs, but its nodes keep no state. See shared_state.h.
 void RegisterPortableOperators();
 
 // Registers a placeholder under each operator's own name, which CompleteRegistration then turns

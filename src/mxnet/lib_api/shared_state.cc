@@ -52,7 +52,8 @@ class SharedState : public CustomStatefulOp {
       DeviceOf(call).memory.copy(copy, noise.data_ptr, noise.size() * sizeof(float),
                                  resource.get_cuda_stream());
       const std::lock_guard<std::mutex> lock(mutex);
-      // An entry may be left over from a call that failed before all its readers had run.
+      // If a call fails, MXNet skips its later readers without telling us. Their entry then stays
+      // until another call's noise has the same address, and is replaced here.
       unread.insert_or_assign(copy, Unread{{held_, &*held_->origin}, readers_[i]});
     }
     return MX_SUCCESS;
