@@ -113,6 +113,13 @@ def _is_needed(key: str, text: str) -> bool:
     return key == "p" or text != argument.default
 
 
+def _needed_attributes(node: Node) -> dict[str, str]:
+    """Returns the attributes that our operator reads, of a layer's node or of a fused node."""
+    if node.op == OPERATOR:
+        return {key: text for key, text in node.attrs.items() if key != "__ctx_group__"}
+    return {key: text for key, text in node.attrs.items() if _is_needed(key, text)}
+
+
 def _fuse(pattern: Pattern) -> Node:
     """Turns a pattern's last node into the fused node, so that the output keeps its name."""
     last = pattern.nodes[-1]
@@ -124,9 +131,7 @@ def _fuse(pattern: Pattern) -> Node:
         if not layer:
             continue
         inputs += layer.inputs[1:]
-        for key, text in layer.attrs.items():
-            if _is_needed(key, text):
-                attrs[f"{side}.{key}"] = text
+        attrs.update({f"{side}.{key}": text for key, text in _needed_attributes(layer).items()})
     last.op, last.attrs, last.inputs = OPERATOR, attrs, inputs
     return last
 
@@ -172,17 +177,16 @@ def _fuse_in(graph: Graph, is_cached: bool) -> bool:
     if not (WHY_PORTABLE and layers):
         return bool(fused)
     nodes = [node for node in graph.nodes() if node in layers or node in fused]
+    # A user's own attributes may hold any text, even the separators of packed attributes. So we
+    # note the needed ones now, before `_make_portable` adds those of the current AttrScope.
+    needed = {node: _needed_attributes(node) for node in nodes}
     _make_portable(graph, nodes)
-    if not shares_state:
+    if shares_state:
+        for node in nodes:
+            node.attrs = needed[node]
+        sharing.share_state(graph, _in_small_groups(nodes))
+    else:
         sharing.share_noise(_in_small_groups(nodes))
-        return True
-    # The nodes keep only the attributes that our operator reads. Any others are the user's own
-    # text, which may contain the characters that separate packed attributes.
-    for node in nodes:
-        node.attrs.pop("__ctx_group__", None)  # Only an executor reads this.
-        if node not in fused:
-            node.attrs = {key: text for key, text in node.attrs.items() if _is_needed(key, text)}
-    sharing.share_state(graph, _in_small_groups(nodes))
     return True
 
 
