@@ -9,6 +9,7 @@
 #include "mxnet/generators.h"
 #include "mxnet/lib_api/packed_nodes.h"
 #include "mxnet/lib_api/shared_state.h"
+#include "mxnet/lib_api/types.h"
 #include "ops/calls.h"
 #include "ops/inference.h"
 #include "ops/operators.h"
@@ -19,8 +20,6 @@ namespace {
 
 using namespace mxnet::ext;
 using namespace ops;
-using Dictionary = std::unordered_map<std::string, std::string>;
-using Dimensions = std::vector<std::vector<unsigned>>;
 
 // MXNet copies the sizes of all inputs into one buffer, and makes that buffer one element too short
 // for each input of unknown rank. The noise's three dimensions keep the buffer from being empty in

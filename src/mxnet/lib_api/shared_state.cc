@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "mxnet/lib_api/packed_nodes.h"
+#include "mxnet/lib_api/types.h"
 #include "ops/calls.h"
 
 namespace dropblock::lib_api {
@@ -13,8 +14,6 @@ namespace {
 
 using namespace mxnet::ext;
 using namespace ops;
-using Dictionary = std::unordered_map<std::string, std::string>;
-using Dimensions = std::vector<std::vector<unsigned>>;
 
 // An output that has been written, and that some of its readers have yet to read.
 struct Unread {
